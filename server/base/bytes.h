@@ -1,0 +1,54 @@
+/* Integers as stored: little-endian of a given width, or as varints. */
+#pragma once
+
+#include "base/text.h"
+
+#include <endian.h>
+
+__extension__ typedef unsigned __int128 uint128_t;
+
+#define MAX_VARINT_BYTES 19
+
+static inline uint64_t load_integer(const void *bytes, size_t width)
+{
+    uint64_t value = 0;
+    memcpy(&value, bytes, width);
+    return le64toh(value);
+}
+
+/* Both return the end of what they wrote. */
+static inline char *put_integer(char *out, uint64_t value, size_t width)
+{
+    value = htole64(value);
+    return (char *)memcpy(out, &value, width) + width;
+}
+
+static inline char *put_varint(char *out, uint128_t value)
+{
+    for (; value >= 0x80; value >>= 7)
+        *out++ = (char)(value | 0x80);
+    *out++ = (char)value;
+    return out;
+}
+
+/* Consumes a varint. False if it is cut short or too long. */
+static inline bool take_varint(struct text *rest, uint128_t *value)
+{
+    *value = 0;
+    for (size_t i = 0; i < rest->size && i < MAX_VARINT_BYTES; i++) {
+        *value |= (uint128_t)(rest->data[i] & 0x7F) << (7 * i);
+        if (!(rest->data[i] & 0x80)) {
+            *rest = text_skip(*rest, i + 1);
+            return true;
+        }
+    }
+    return false;
+}
+
+static inline bool take_varint64(struct text *rest, uint64_t *value)
+{
+    uint128_t wide;
+    bool taken = take_varint(rest, &wide);
+    *value = (uint64_t)wide;
+    return taken && wide <= UINT64_MAX;
+}

@@ -1,0 +1,30 @@
+/* Finds items by name. An item is any struct whose first member is its `struct text` name; the map
+ * borrows it.
+ *
+ * One thread writes while any number read, without locks. What a write replaces or removes may be
+ * freed once every reader has since been outside the map. */
+#pragma once
+
+#include "base/arena.h"
+
+#include <stdatomic.h>
+
+/* Zeroed, a map is empty and on the heap; with `arena` set, it lives there and needs no freeing. */
+struct map {
+    _Atomic(struct map_table *) table;
+    size_t count; /* for the writer */
+    struct arena *arena;
+};
+
+void *map_find(const struct map *map, struct text name);
+
+/* Both return the item that had the name, if any. */
+void *map_put(struct map *map, void *item);
+void *map_remove(struct map *map, struct text name);
+
+/* The items in no order, then NULL. Start with `*cursor` at 0. */
+void *map_next(const struct map *map, size_t *cursor);
+
+/* Frees the tables that growth left behind, under the same rule as a removed item. */
+void map_reclaim(struct map *map);
+void map_free(struct map *map);

@@ -1,0 +1,13 @@
+/* Heap allocation that cannot fail. Every input is bounded and the journal survives a crash, so
+ * running out of memory stops the process. */
+#pragma once
+
+#include <stddef.h>
+#include <sys/param.h> /* MIN and MAX */
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define CONTAINER_OF(pointer, type, member) \
+    ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+/* Returns the result of an allocating call, or aborts if it is NULL. */
+__attribute__((returns_nonnull)) void *must(void *allocated);

@@ -1,0 +1,21 @@
+/* Dates and times as text, in milliseconds since the Unix epoch. */
+#pragma once
+
+#include "base/arena.h"
+
+#define SECOND_MS 1000ULL
+#define MINUTE_MS (60 * SECOND_MS)
+#define HOUR_MS (60 * MINUTE_MS)
+#define DAY_MS (24 * HOUR_MS)
+/* The end of the year 9999. */
+#define LAST_TIME_MS 253402300800000ULL
+
+/* Days from 1970-01-01 to the first of a month, where month 0 is January of the year 0. */
+int64_t days_before_month(int64_t month);
+
+/* RFC 3339, or a bare date, which gives the end of that day in UTC. Returns what is wrong, or NULL.
+ * The result is at least 1, so 0 can mean "never". */
+const char *timestamp_parse(struct text text, uint64_t *time_ms);
+
+/* RFC 3339 in UTC, with milliseconds only if there are any. */
+struct text timestamp_format(struct arena *arena, uint64_t time_ms);

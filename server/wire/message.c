@@ -1,0 +1,57 @@
+#include "wire/message.h"
+
+#include "base/bounds.h"
+#include "base/memory.h"
+
+struct decoding {
+    struct arena *arena;
+    size_t room;
+};
+
+/* Two bytes on the wire can ask for a whole struct, so the decoded size has a cap of its own. */
+static void *allocate(void *context, size_t size)
+{
+    struct decoding *decoding = context;
+    decoding->room -= MIN(decoding->room, size + ARENA_ALIGNMENT);
+    return decoding->room ? arena_alloc(decoding->arena, size) : NULL;
+}
+
+static void keep(void *context, void *pointer)
+{
+    (void)context;
+    (void)pointer;
+}
+
+static void *unpack(struct decoding *decoding, const ProtobufCMessageDescriptor *descriptor,
+                    struct text bytes)
+{
+    ProtobufCAllocator allocator = {allocate, keep, decoding};
+    return protobuf_c_message_unpack(descriptor, &allocator, bytes.size,
+                                     (const uint8_t *)bytes.data);
+}
+
+void *message_decode(struct arena *arena, const ProtobufCMessageDescriptor *descriptor,
+                     struct text bytes, const char **problem)
+{
+    struct decoding decoding = {arena, MAX_DECODED_BYTES};
+    void *message = unpack(&decoding, descriptor, bytes);
+    if (!message)
+        *problem = arena_printf(
+            arena, decoding.room ? "the message is not a valid %s" : "this %s has too many fields",
+            descriptor->name);
+    return message;
+}
+
+void message_encode(struct buffer *out, const void *message)
+{
+    char *room = buffer_room(out, protobuf_c_message_get_packed_size(message));
+    out->size += protobuf_c_message_pack(message, (uint8_t *)room);
+}
+
+void *message_clone(struct arena *arena, const void *message)
+{
+    struct buffer bytes = {.arena = arena};
+    message_encode(&bytes, message);
+    const ProtobufCMessageDescriptor *descriptor = ((const ProtobufCMessage *)message)->descriptor;
+    return must(unpack(&(struct decoding){arena, SIZE_MAX}, descriptor, buffer_text(&bytes)));
+}
