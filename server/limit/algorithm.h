@@ -1,0 +1,51 @@
+/* The one interface of the rate-limiting algorithms. They are pure functions of a state, numbers
+ * and a time: no clock, lock or heap. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/bytes.h"
+#include "limit/calendar.h"
+#include "limit/state.h"
+
+/* Debts stop here, far above any limit. */
+#define MAX_USED ((1ULL << 56) - 1)
+/* The largest integer that JSON readers keep exact. */
+#define MAX_WAIT_MS ((1ULL << 53) - 1)
+
+/* One counter, opened at one instant for at most one charge or refund. */
+struct budget {
+    /* Given by the caller. `rate->count` is not 0. */
+    const struct rate *rate;
+    struct instant now;
+    struct state state;
+    bool is_cramped;     /* memory is short: count conservatively rather than grow the state */
+    struct arena *arena; /* holds the tail of the edit */
+    struct edit *edit;   /* gets the change, if there is one */
+
+    /* Kept up to date by the algorithm. */
+    uint64_t used;      /* rounded up; above the capacity in a debt */
+    uint64_t reset_ms;  /* until it is whole, or until a fixed window ends */
+    uint64_t window_ms; /* the window's length, or a bucket's time to refill from empty */
+    union {
+        uint128_t debt;     /* token bucket */
+        struct span window; /* fixed window */
+        size_t first_live;  /* sliding window */
+    };
+};
+
+struct algorithm {
+    const char *name;
+    bool is_window;
+    /* May make an edit of its own, which is to be stored even if the call is refused. */
+    void (*open)(struct budget *budget);
+    /* Milliseconds until no more than `used` is in use, rounded up. `used < budget->used`. */
+    uint64_t (*wait_ms)(const struct budget *budget, uint64_t used);
+    /* May leave a debt. `cost` is 1 to MAX_USED. */
+    void (*charge)(struct budget *budget, uint64_t cost);
+    /* Gives back nothing if the charge, made `age_ms` ago, has left the window. */
+    void (*refund)(struct budget *budget, uint64_t cost, uint64_t age_ms);
+};
+
+extern const struct algorithm token_bucket;
+extern const struct algorithm fixed_window;
+extern const struct algorithm sliding_window;
