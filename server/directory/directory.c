@@ -1,0 +1,29 @@
+#include "directory/directory.h"
+
+const struct account no_account;
+
+struct layers directory_find(const struct directory *directory, const struct policy *policy,
+                             enum account_kind kind, struct text name)
+{
+    return (struct layers){
+        .stored = map_find(&directory->stored.by_name[kind], name),
+        .file = map_find(&policy->accounts.by_name[kind], name),
+    };
+}
+
+const struct api_key *directory_find_key(const struct directory *directory,
+                                         const struct policy *policy, struct text hash,
+                                         struct layers *holder)
+{
+    const struct api_key *key = map_find(&directory->stored.keys, hash);
+    if (key) {
+        *holder = (struct layers){
+            key->holder, map_find(&policy->accounts.by_name[ACCOUNT_HOLDER], key->holder->name)};
+        return key;
+    }
+    key = map_find(&policy->accounts.keys, hash);
+    if (key)
+        *holder = (struct layers){
+            map_find(&directory->stored.by_name[ACCOUNT_HOLDER], key->holder->name), key->holder};
+    return key;
+}

@@ -1,0 +1,40 @@
+/* Who is who: the policy in force, and the accounts stored through the admin API, which overlay
+ * the policy's field by field.
+ *
+ * Any thread reads, without locks. What it finds lasts until it returns to its event loop: a writer
+ * waits for that before it frees anything. */
+#pragma once
+
+#include "policy/policy.h"
+
+struct directory {
+    _Atomic(struct policy *) policy;
+    struct accounts stored;
+};
+
+/* One holder or org. Either layer may be NULL. */
+struct layers {
+    const struct account *stored;
+    const struct account *file;
+};
+
+/* The layer whose value counts, given a member that is nonzero where it is set. Never NULL. */
+#define LAYER_WITH(layers, member)                                \
+    ((layers).stored && (layers).stored->member ? (layers).stored \
+     : (layers).file                            ? (layers).file   \
+                                                : &no_account)
+
+extern const struct account no_account;
+
+static inline const struct policy *directory_policy(const struct directory *directory)
+{
+    return atomic_load_explicit(&directory->policy, memory_order_acquire);
+}
+
+struct layers directory_find(const struct directory *directory, const struct policy *policy,
+                             enum account_kind kind, struct text name);
+
+/* Also finds the key's holder. An expired key is found too. */
+const struct api_key *directory_find_key(const struct directory *directory,
+                                         const struct policy *policy, struct text hash,
+                                         struct layers *holder);

@@ -1,0 +1,58 @@
+#include "policy/account.h"
+
+#include <nettle/sha2.h>
+#include <sodium.h>
+#include <stdlib.h>
+
+#define HASH_PREFIX "sha256:"
+
+/* Also compares a name with an override, whose first member is one. */
+static int compare_names(const void *left, const void *right)
+{
+    return text_compare(*(const struct text *)left, *(const struct text *)right);
+}
+
+void overrides_sort(struct overrides *overrides)
+{
+    if (overrides->count > 1)
+        qsort(overrides->items, overrides->count, sizeof *overrides->items, compare_names);
+}
+
+const struct override *overrides_find(const struct overrides *overrides, struct text limit,
+                                      uint64_t wall_ms)
+{
+    if (!overrides->count)
+        return NULL;
+    const struct override *found =
+        bsearch(&limit, overrides->items, overrides->count, sizeof *found, compare_names);
+    return found && (!found->until_ms || wall_ms < found->until_ms) ? found : NULL;
+}
+
+const char *key_hash_parse(struct text text, unsigned char hash[KEY_HASH_BYTES])
+{
+    text = text_trim(text);
+    size_t size;
+    if (!text_take_prefix_folded(&text, HASH_PREFIX) ||
+        sodium_hex2bin(hash, KEY_HASH_BYTES, text.data, text.size, " ", &size, NULL) != 0 ||
+        size != KEY_HASH_BYTES)
+        return "a key is given by its hash, as " HASH_PREFIX
+               " and 64 hex digits, never in the clear; "
+               "get them with: printf %s \"$KEY\" | sha256sum";
+    return NULL;
+}
+
+/* Nettle, which GnuTLS brings anyway, uses the processor's SHA instructions; libsodium does not. */
+void key_hash_compute(struct text raw_key, unsigned char hash[KEY_HASH_BYTES])
+{
+    struct sha256_ctx context;
+    sha256_init(&context);
+    sha256_update(&context, raw_key.size, (const uint8_t *)raw_key.data);
+    sha256_digest(&context, KEY_HASH_BYTES, hash);
+}
+
+struct text key_hash_format(struct arena *arena, const unsigned char hash[KEY_HASH_BYTES])
+{
+    char hex[2 * KEY_HASH_BYTES + 1];
+    return text_of(arena_printf(arena, HASH_PREFIX "%s",
+                                sodium_bin2hex(hex, sizeof hex, hash, KEY_HASH_BYTES)));
+}

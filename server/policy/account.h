@@ -1,0 +1,71 @@
+/* Holders, orgs and their keys, as the policy file or the admin API gives them. They name plans
+ * and limits by text, so a stored one stays valid across reloads. */
+#pragma once
+
+#include "base/map.h"
+#include "limit/rate.h"
+
+#define KEY_HASH_BYTES 32
+
+struct override {
+    struct text limit;
+    struct rate rate;  /* with a capacity of 0 if it gives no burst */
+    uint64_t until_ms; /* 0 for ever */
+};
+
+/* Sorted by limit. */
+struct overrides {
+    struct override *items;
+    size_t count;
+};
+
+struct attribute {
+    struct text name;
+    struct text value;
+};
+
+struct api_key {
+    struct text hash; /* points to `hash_bytes` */
+    unsigned char hash_bytes[KEY_HASH_BYTES];
+    struct text id;
+    const struct account *holder;
+    uint64_t expires_ms; /* 0 for never */
+    bool is_disabled;
+    struct attribute *attributes;
+    size_t attribute_count;
+};
+
+enum account_kind {
+    ACCOUNT_HOLDER,
+    ACCOUNT_ORG,
+    ACCOUNT_KINDS,
+};
+
+/* What is not given is empty or 0. */
+struct account {
+    struct text name;
+    struct text org;
+    struct text plan;
+    struct text subscription;
+    uint64_t paid_until_ms;
+    bool gives_disabled;
+    bool is_disabled;
+    struct overrides overrides;
+    struct api_key *keys;
+    size_t key_count;
+};
+
+struct accounts {
+    struct map by_name[ACCOUNT_KINDS];
+    struct map keys; /* by hash */
+};
+
+void overrides_sort(struct overrides *overrides);
+/* NULL if there is none, or if it has lapsed by `wall_ms`. */
+const struct override *overrides_find(const struct overrides *overrides, struct text limit,
+                                      uint64_t wall_ms);
+
+/* Reads "sha256:" and 64 hex digits. Returns what is wrong, without repeating the text, or NULL. */
+const char *key_hash_parse(struct text text, unsigned char hash[KEY_HASH_BYTES]);
+void key_hash_compute(struct text raw_key, unsigned char hash[KEY_HASH_BYTES]);
+struct text key_hash_format(struct arena *arena, const unsigned char hash[KEY_HASH_BYTES]);

@@ -1,0 +1,49 @@
+#include "policy/limit.h"
+
+#include "base/bounds.h"
+#include "base/memory.h"
+
+const char *const part_names[] = {
+    "holder", "key", "org", "ip", "global", "route", "path.", "attributes.", NULL,
+};
+
+const char *limit_check_rate(const struct limit *limit, const struct rate *rate, bool has_burst)
+{
+    if (has_burst && limit->algorithm->is_window)
+        return "only a token bucket has a burst, and this limit is a window";
+    if (rate->calendar == CALENDAR_MONTH && limit->algorithm != &fixed_window)
+        return "only a fixed window can count by the month; give the limit `algorithm: "
+               "fixed_window`, or write a length such as 30d";
+    return NULL;
+}
+
+const char *limit_check_overrider(const struct limit *limit, enum scope scope)
+{
+    if (limit->scope <= scope)
+        return NULL;
+    return scope == SCOPE_HOLDER ? "others share this limit's counters, so a holder can override "
+                                   "only limits per holder or key"
+                                 : "others share this limit's counters, so only limits per holder, "
+                                   "key or org can be overridden";
+}
+
+static uint64_t scaled_burst(const struct rate *declared, const struct rate *rate)
+{
+    if (declared->is_unlimited || declared->count == 0)
+        return declared->capacity;
+    /* burst * (count / period) / (declared count / declared period), in steps that fit 128 bits */
+    uint128_t divisor = (uint128_t)declared->count * rate->period_ms;
+    uint128_t product = (uint128_t)declared->capacity * rate->count;
+    uint128_t whole = MIN(product / divisor, MAX_AMOUNT) * declared->period_ms;
+    uint128_t rest = (product % divisor * declared->period_ms + divisor - 1) / divisor;
+    return (uint64_t)MIN(whole + rest, MAX_AMOUNT);
+}
+
+struct rate limit_overridden_rate(const struct limit *limit, const struct override *override)
+{
+    struct rate rate = override->rate;
+    rate.zone = limit->rate.zone;
+    if (!rate.capacity && rate.count)
+        rate.capacity = limit->declares_burst ? scaled_burst(&limit->rate, &rate) : rate.count;
+    return rate;
+}

@@ -1,0 +1,99 @@
+/* One limit of a policy, and the numbers that an override gives it. */
+#pragma once
+
+#include "base/address.h"
+#include "limit/algorithm.h"
+#include "policy/account.h"
+#include "policy/template.h"
+
+#define REQUESTS_UNIT "requests"
+
+enum caller_kind {
+    CALLER_AUTHENTICATED,
+    CALLER_INVALID_KEY,
+    CALLER_ANONYMOUS,
+};
+
+/* The values are hashed into stored keys: add new ones at the end. */
+enum part_kind {
+    PER_HOLDER,
+    PER_KEY,
+    PER_ORG,
+    PER_IP,
+    PER_GLOBAL,
+    PER_ROUTE,
+    PER_PATH,
+    PER_ATTRIBUTE,
+};
+
+/* By kind; a name follows those that end in a dot. Ends in NULL. */
+extern const char *const part_names[];
+
+/* One entry of `per`. */
+struct part {
+    enum part_kind kind;
+    struct text name;
+};
+
+/* Who a counter belongs to, from the narrowest up. */
+enum scope {
+    SCOPE_HOLDER,
+    SCOPE_ORG,
+    SCOPE_OPEN,   /* an address, path or attribute, of which anyone can bring more */
+    SCOPE_SHARED, /* everyone */
+};
+
+struct condition {
+    struct address_ranges addresses;
+    struct attribute_test {
+        struct text name;
+        struct map values;
+        bool takes_any;
+    } * attributes;
+    size_t attribute_count;
+};
+
+struct extra_header {
+    struct text name;
+    struct template value;
+};
+
+struct limit {
+    struct text name;
+    struct text header_name; /* as a structured-field string */
+    uint64_t identity; /* of its name, algorithm, `per` and unit; part of each counter's key */
+    size_t index;
+
+    const struct algorithm *algorithm;
+    struct rate rate;
+    bool declares_burst;
+    struct text unit;
+    bool counts_requests;
+
+    struct part *parts; /* sorted */
+    size_t part_count;
+    enum scope scope;
+
+    unsigned callers; /* a bit for each kind that it names; 0 for all who are let in */
+    bool has_routes;
+    const struct condition *when; /* each may be NULL */
+    const struct condition *unless;
+
+    bool is_shadow;
+    bool is_hidden;
+    struct extra_header *headers;
+    size_t header_count;
+};
+
+/* These return what is wrong, or NULL. */
+const char *limit_check_rate(const struct limit *limit, const struct rate *rate, bool has_burst);
+/* `scope` is SCOPE_HOLDER for a holder's override, and SCOPE_ORG for an org's or a plan's. */
+const char *limit_check_overrider(const struct limit *limit, enum scope scope);
+
+struct rate limit_overridden_rate(const struct limit *limit, const struct override *override);
+
+/* What tells its windows apart, so that one of another length gets another counter. */
+static inline uint64_t limit_window_ms(const struct limit *limit, const struct rate *rate)
+{
+    return limit->algorithm->is_window ? rate->period_ms : 0;
+}

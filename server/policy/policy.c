@@ -1,0 +1,140 @@
+#include "policy/policy.h"
+
+#include "base/bounds.h"
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/memory.h"
+#include "policy/reader.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define DEFAULT_IPV6_PREFIX 64
+
+static void read_subscription(struct reader *reader, const struct node *node)
+{
+    static const struct text usual_status = TEXT_INIT("active");
+    struct policy *policy = reader->policy;
+    const struct node *required, *except, *active;
+    read_fields(reader, node, "`subscription`",
+                (const struct field[]){
+                    {"required", &required}, {"except", &except}, {"active", &active}, {0}});
+    read_bool(reader, required, &policy->requires_subscription);
+    read_routes(reader, except, ROUTE_UNGATED, NULL);
+
+    const struct entry *entries;
+    size_t count = read_list(reader, active, &entries);
+    struct text *statuses = ARENA_NEW(reader->arena, struct text, count);
+    for (size_t i = 0; i < count; i++)
+        read_name(reader, entries[i].value, &statuses[i]);
+    policy->active_statuses = count ? statuses : &usual_status;
+    policy->active_status_count = MAX(count, 1);
+}
+
+static void read_policy(struct reader *reader, const struct node *root)
+{
+    static const char *const anonymous_choices[] = {"refuse", "allow", NULL};
+    struct policy *policy = reader->policy;
+    const struct node *limits, *plans, *default_plan, *subscription, *public, *anonymous, *orgs,
+        *holders, *ipv6_prefix, *response, *forward_auth;
+    read_fields(reader, root, "a policy",
+                (const struct field[]){
+                    {"limits", &limits},
+                    {"plans", &plans},
+                    {"default_plan", &default_plan},
+                    {"subscription", &subscription},
+                    {"public", &public},
+                    {"anonymous", &anonymous},
+                    {"orgs", &orgs},
+                    {"holders", &holders},
+                    {"ipv6_prefix", &ipv6_prefix},
+                    {"response", &response},
+                    {"forward_auth", &forward_auth},
+                    {0},
+                });
+    read_limits(reader, limits);
+    if (!policy->limit_count)
+        COMPLAIN(reader, limits ? limits : root,
+                 "the policy has no limits; it needs at least one, such as `limits: {api: {rate: "
+                 "120/minute}}`");
+    read_plans(reader, plans);
+    policy->default_plan = read_reference(reader, default_plan, "plan", &policy->plans);
+    read_accounts(reader, orgs, ACCOUNT_ORG);
+    read_accounts(reader, holders, ACCOUNT_HOLDER);
+    read_subscription(reader, subscription);
+    read_routes(reader, public, ROUTE_PUBLIC, NULL);
+    policy->allows_anonymous =
+        read_choice(reader, anonymous, "`anonymous` value", anonymous_choices, NULL) == 1;
+    uint64_t prefix = DEFAULT_IPV6_PREFIX;
+    read_amount(reader, ipv6_prefix, 1, 128, &prefix);
+    policy->ipv6_prefix = (unsigned)prefix;
+    read_response(reader, response);
+    read_forward_auth(reader, forward_auth);
+}
+
+static struct policy *policy_create(struct text source)
+{
+    struct policy *policy = must(calloc(1, sizeof *policy));
+    struct arena *arena = &policy->arena;
+    policy->source = arena_copy(arena, source);
+    policy->version = text_of(arena_printf(arena, "%012lx", hash_text(source, 0) >> 16));
+    policy->limits_by_name.arena = policy->units.arena = policy->plans.arena = arena;
+    policy->accounts.by_name[ACCOUNT_HOLDER].arena = arena;
+    policy->accounts.by_name[ACCOUNT_ORG].arena = arena;
+    policy->accounts.keys.arena = arena;
+    return policy;
+}
+
+struct policy *policy_parse(const char *file_name, struct text source, struct policy_report *report)
+{
+    struct policy *policy = policy_create(source);
+    struct arena scratch = {0};
+    struct reader reader = {
+        .policy = policy,
+        .arena = &policy->arena,
+        .scratch = &scratch,
+        .problems = {.arena = &scratch},
+        .zones = {.arena = &scratch},
+        .key_places = {.arena = &scratch},
+    };
+    const struct node *root = yaml_tree_parse(source, &reader.problems);
+    if (root)
+        read_policy(&reader, root);
+    if (reader.problems.count) {
+        problems_write(&reader.problems, file_name, report->shows_source ? source : TEXT(""),
+                       &report->lines);
+        policy_free(policy);
+        policy = NULL;
+    }
+    arena_free(&scratch);
+    return policy;
+}
+
+bool policy_read_source(const char *path, struct buffer *source, struct policy_report *report)
+{
+    int error = file_read(path, MAX_POLICY_BYTES, source);
+    if (error == EFBIG)
+        buffer_printf(&report->lines, "%s: error: the policy is larger than %lu MiB\n", path,
+                      MAX_POLICY_BYTES / MIB);
+    else if (error)
+        buffer_printf(&report->lines, "%s: error: cannot read the policy: %s\n", path,
+                      strerror(error));
+    return !error;
+}
+
+struct policy *policy_load(const char *path, struct policy_report *report)
+{
+    struct buffer source = {0};
+    struct policy *policy = policy_read_source(path, &source, report)
+                                ? policy_parse(path, buffer_text(&source), report)
+                                : NULL;
+    buffer_free(&source);
+    return policy;
+}
+
+void policy_free(struct policy *policy)
+{
+    if (policy)
+        arena_free(&policy->arena);
+    free(policy);
+}

@@ -1,0 +1,313 @@
+#include "policy/reader.h"
+
+#include "base/bounds.h"
+#include "base/hash.h"
+#include "base/memory.h"
+#include "policy/zone.h"
+
+#include <stdlib.h>
+
+struct limit_nodes {
+    const struct node *rate, *algorithm, *burst, *per, *callers, *routes, *except, *when, *unless,
+        *unit, *costs, *timezone, *shadow, *hidden, *headers;
+};
+
+struct named_zone {
+    struct text name;
+    const struct zone *zone;
+};
+
+struct covered_routes {
+    const struct route **items;
+    size_t count;
+    bool are_all_read;
+};
+
+static void read_algorithm(struct reader *reader, const struct limit_nodes *nodes,
+                           struct limit *limit)
+{
+    static const struct algorithm *const algorithms[] = {&token_bucket, &fixed_window,
+                                                         &sliding_window};
+    const char *names[COUNT_OF(algorithms) + 1] = {0};
+    for (size_t i = 0; i < COUNT_OF(algorithms); i++)
+        names[i] = algorithms[i]->name;
+    int index = read_choice(reader, nodes->algorithm, "algorithm", names, NULL);
+    if (index >= 0)
+        limit->algorithm = algorithms[index];
+    else if (nodes->burst)
+        limit->algorithm = &token_bucket;
+    else
+        limit->algorithm = limit->rate.calendar == CALENDAR_MONTH ? &fixed_window : &sliding_window;
+}
+
+static void read_timezone(struct reader *reader, const struct node *node, struct limit *limit)
+{
+    struct text name;
+    if (!read_text(reader, node, "a time zone such as Europe/Berlin", &name))
+        return;
+    if (limit->algorithm != &fixed_window)
+        COMPLAIN(reader, node, "only a fixed window has a timezone; add `algorithm: fixed_window`");
+    else if (limit->rate.period_ms && limit->rate.calendar == CALENDAR_NONE)
+        COMPLAIN(reader, node,
+                 "a timezone needs a rate per day, week or month; other windows start from the "
+                 "Unix epoch");
+    if (text_equal_folded(name, TEXT("UTC")) || problems_are_full(&reader->problems))
+        return;
+
+    struct named_zone *known = map_find(&reader->zones, name);
+    if (!known) {
+        known = ARENA_NEW(reader->scratch, struct named_zone, 1);
+        *known = (struct named_zone){name, zone_load(reader->arena, name)};
+        map_put(&reader->zones, known);
+    }
+    limit->rate.zone = known->zone;
+    if (!known->zone)
+        COMPLAIN(reader, node, "unknown timezone %s%s", QUOTE(reader, node),
+                 zone_hint(reader->scratch, name));
+}
+
+static void read_numbers(struct reader *reader, const struct limit_nodes *nodes,
+                         struct limit *limit)
+{
+    read_rate(reader, nodes->rate, &limit->rate);
+    limit->rate.capacity = limit->rate.count;
+    limit->declares_burst = read_amount(reader, nodes->burst, 1, MAX_AMOUNT, &limit->rate.capacity);
+    read_algorithm(reader, nodes, limit);
+    const char *problem = limit_check_rate(limit, &limit->rate, nodes->burst != NULL);
+    const struct node *culprit =
+        nodes->burst && limit->algorithm->is_window ? nodes->burst : nodes->rate;
+    if (problem && culprit)
+        COMPLAIN(reader, culprit, "%s", problem);
+    read_timezone(reader, nodes->timezone, limit);
+
+    limit->unit = TEXT(REQUESTS_UNIT);
+    read_name(reader, nodes->unit, &limit->unit);
+    limit->counts_requests = text_is(limit->unit, REQUESTS_UNIT);
+    map_put(&reader->policy->units, &limit->unit);
+}
+
+static struct covered_routes read_limit_routes(struct reader *reader,
+                                               const struct limit_nodes *nodes, struct limit *limit)
+{
+    const struct entry *entries;
+    size_t count = read_list(reader, nodes->routes, &entries);
+    struct covered_routes covered = {0};
+    for (size_t i = 0; i < count; i++) {
+        const struct route *route = read_route(reader, entries[i].value, ROUTE_COVERED, limit);
+        if (route)
+            *ARENA_PUSH(reader->scratch, covered.items, covered.count) = route;
+    }
+    covered.are_all_read = covered.count == count;
+    limit->has_routes = count > 0;
+    read_routes(reader, nodes->except, ROUTE_EXCEPTED, limit);
+
+    count = read_map(reader, nodes->costs, "`costs`", &entries);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t cost = 0;
+        read_amount(reader, entries[i].value, 0, MAX_AMOUNT, &cost);
+        struct route *route = read_route(reader, entries[i].key, ROUTE_COST, limit);
+        if (route)
+            route->cost = cost;
+    }
+    return covered;
+}
+
+static void check_part(struct reader *reader, const struct node *node, const struct part *part,
+                       const struct covered_routes *covered)
+{
+    if (!covered->are_all_read)
+        return;
+    if (part->kind == PER_ROUTE && !covered->count)
+        COMPLAIN(reader, node,
+                 "`per: route` counts by the entry of `routes` that matched, so the limit needs "
+                 "`routes`");
+    if (part->kind != PER_PATH)
+        return;
+    for (size_t i = 0; i < covered->count; i++)
+        if (route_find_name(covered->items[i], part->name) >= 0)
+            return;
+    COMPLAIN(reader, node,
+             "none of this limit's `routes` has a segment named %s, such as /items/:NAME",
+             quoted(reader->scratch, part->name));
+}
+
+static int compare_parts(const void *left, const void *right)
+{
+    const struct part *a = left;
+    const struct part *b = right;
+    return a->kind != b->kind ? (int)a->kind - (int)b->kind : text_compare(a->name, b->name);
+}
+
+static void read_per(struct reader *reader, const struct node *node,
+                     const struct covered_routes *covered, struct limit *limit)
+{
+    static const enum scope scopes[] = {
+        [PER_HOLDER] = SCOPE_HOLDER, [PER_KEY] = SCOPE_HOLDER,     [PER_ORG] = SCOPE_ORG,
+        [PER_IP] = SCOPE_OPEN,       [PER_GLOBAL] = SCOPE_SHARED,  [PER_ROUTE] = SCOPE_SHARED,
+        [PER_PATH] = SCOPE_OPEN,     [PER_ATTRIBUTE] = SCOPE_OPEN,
+    };
+    const struct entry *entries;
+    size_t count = read_list(reader, node, &entries);
+    if (count > MAX_ATTRIBUTES) {
+        COMPLAIN(reader, node, "`per` has more than %d entries", MAX_ATTRIBUTES);
+        count = 0;
+    }
+    limit->parts = ARENA_NEW(reader->arena, struct part, MAX(count, 1)); /* zeroed, per holder */
+    limit->part_count = MAX(count, 1);
+    limit->scope = count ? SCOPE_SHARED : SCOPE_HOLDER;
+    for (size_t i = 0; i < count; i++) {
+        struct part *part = &limit->parts[i];
+        int kind = read_choice(reader, entries[i].value, "`per` value", part_names, &part->name);
+        if (kind < 0)
+            continue;
+        part->kind = (enum part_kind)kind;
+        check_part(reader, entries[i].value, part, covered);
+        limit->scope = MIN(limit->scope, scopes[kind]);
+    }
+    qsort(limit->parts, limit->part_count, sizeof *limit->parts, compare_parts);
+}
+
+static void read_callers(struct reader *reader, const struct node *node, struct limit *limit)
+{
+    static const char *const kinds[] = {"authenticated", "invalid_key", "anonymous", NULL};
+    const struct entry *entries;
+    size_t count = read_list(reader, node, &entries);
+    bool needs_holder = limit->scope <= SCOPE_ORG;
+    limit->callers = needs_holder ? 1U << CALLER_AUTHENTICATED : 0;
+    for (size_t i = 0; i < count; i++) {
+        int kind = read_choice(reader, entries[i].value, "kind of caller", kinds, NULL);
+        if (kind > CALLER_AUTHENTICATED && needs_holder)
+            COMPLAIN(reader, entries[i].value,
+                     "%s callers have no holder, key or org to count by; give the limit `per: ip`",
+                     kinds[kind]);
+        else if (kind >= 0)
+            limit->callers |= 1U << kind;
+    }
+}
+
+static void read_attribute_test(struct reader *reader, const struct node *node,
+                                struct attribute_test *test)
+{
+    const struct entry *entries;
+    size_t count = read_list(reader, node, &entries);
+    for (size_t i = 0; i < count; i++) {
+        struct text *value = ARENA_NEW(reader->arena, struct text, 1);
+        if (!read_text(reader, entries[i].value, "a value", value))
+            continue;
+        *value = arena_copy(reader->arena, *value);
+        test->takes_any |= text_is(*value, "*");
+        map_put(&test->values, value);
+    }
+}
+
+static const struct condition *read_condition(struct reader *reader, const struct node *node)
+{
+    static const char *const keys[] = {"ip", "attributes.", NULL};
+    const struct entry *entries;
+    size_t count = read_map(reader, node, "a condition", &entries);
+    if (!count)
+        return NULL;
+    struct condition *condition = ARENA_NEW(reader->arena, struct condition, 1);
+    condition->attributes = ARENA_NEW(reader->arena, struct attribute_test, count);
+    for (size_t i = 0; i < count; i++) {
+        struct attribute_test *test = &condition->attributes[condition->attribute_count];
+        int key = read_choice(reader, entries[i].key, "key", keys, &test->name);
+        if (key == 0) {
+            read_ranges(reader, entries[i].value, &condition->addresses);
+        } else if (key == 1) {
+            test->values.arena = reader->arena;
+            read_attribute_test(reader, entries[i].value, test);
+            condition->attribute_count++;
+        }
+    }
+    return condition;
+}
+
+/* Stored counters are found by this, so what goes into it is part of the data format. */
+static uint64_t identity_of(const struct limit *limit)
+{
+    uint64_t hash = hash_text(limit->name, 0);
+    hash = hash_text(text_of(limit->algorithm->name), hash);
+    hash = hash_text(limit->unit, hash);
+    for (size_t i = 0; i < limit->part_count; i++)
+        hash = hash_text(limit->parts[i].name, hash + limit->parts[i].kind + 1);
+    return hash;
+}
+
+static void read_limit_name(struct reader *reader, const struct node *key, struct limit *limit)
+{
+    limit->name = arena_copy(reader->arena, key->text);
+    if (!limit->name.size || limit->name.size > MAX_LIMIT_NAME_BYTES ||
+        !text_is_printable_ascii(limit->name))
+        COMPLAIN(
+            reader, key,
+            "a limit's name goes into headers, so it must be 1 to %d printable ASCII characters",
+            MAX_LIMIT_NAME_BYTES);
+    /* For printable ASCII, a structured-field string is escaped just as a JSON one is. */
+    struct buffer header_name = {.arena = reader->arena};
+    buffer_add_char(&header_name, '"');
+    escape_json(&header_name, limit->name);
+    buffer_add_char(&header_name, '"');
+    limit->header_name = buffer_text(&header_name);
+}
+
+static void read_limit(struct reader *reader, const struct entry *entry, struct limit *limit)
+{
+    read_limit_name(reader, entry->key, limit);
+    struct limit_nodes nodes = {.rate = entry->value};
+    if (entry->value->kind != NODE_TEXT)
+        read_fields(reader, entry->value, "a limit",
+                    (const struct field[]){
+                        {"rate", &nodes.rate},
+                        {"algorithm", &nodes.algorithm},
+                        {"burst", &nodes.burst},
+                        {"per", &nodes.per},
+                        {"callers", &nodes.callers},
+                        {"routes", &nodes.routes},
+                        {"except", &nodes.except},
+                        {"when", &nodes.when},
+                        {"unless", &nodes.unless},
+                        {"unit", &nodes.unit},
+                        {"costs", &nodes.costs},
+                        {"timezone", &nodes.timezone},
+                        {"shadow", &nodes.shadow},
+                        {"hidden", &nodes.hidden},
+                        {"headers", &nodes.headers},
+                        {0},
+                    });
+    if (!nodes.rate)
+        COMPLAIN(reader, entry->key, "the limit %s needs a `rate`, such as 120/minute",
+                 QUOTE(reader, entry->key));
+
+    read_numbers(reader, &nodes, limit);
+    struct covered_routes covered = read_limit_routes(reader, &nodes, limit);
+    read_per(reader, nodes.per, &covered, limit);
+    read_callers(reader, nodes.callers, limit);
+    limit->when = read_condition(reader, nodes.when);
+    limit->unless = read_condition(reader, nodes.unless);
+    read_bool(reader, nodes.shadow, &limit->is_shadow);
+    limit->is_hidden = limit->part_count == 1 && limit->parts[0].kind == PER_GLOBAL;
+    read_bool(reader, nodes.hidden, &limit->is_hidden);
+    read_extra_headers(reader, nodes.headers, limit);
+    limit->identity = identity_of(limit);
+}
+
+void read_limits(struct reader *reader, const struct node *node)
+{
+    struct policy *policy = reader->policy;
+    const struct entry *entries;
+    policy->limit_count = read_map(reader, node, "`limits`", &entries);
+    if (policy->limit_count > MAX_LIMITS) {
+        COMPLAIN(reader, entries[MAX_LIMITS].key, "the policy has more than %d limits", MAX_LIMITS);
+        policy->limit_count = MAX_LIMITS;
+    }
+    policy->limits = ARENA_NEW(reader->arena, struct limit, policy->limit_count);
+    for (size_t i = 0; i < policy->limit_count; i++) {
+        struct limit *limit = &policy->limits[i];
+        limit->index = i;
+        read_limit(reader, &entries[i], limit);
+        map_put(&policy->limits_by_name, limit);
+        if (!limit->has_routes)
+            *ARENA_PUSH(reader->arena, policy->unrouted_limits, policy->unrouted_count) = limit;
+    }
+}
