@@ -1,0 +1,16 @@
+/* Where the store gets its time. */
+#pragma once
+
+#include "limit/rate.h"
+
+struct clock {
+    bool is_manual; /* for replay: the time is `manual` */
+    struct instant manual;
+    int64_t steady_offset_ns;
+};
+
+/* Starts steady time at `last`, plus the wall-clock time since then if that is positive, and no
+ * earlier than `least_steady_ms`. A zeroed `last` starts it at the wall clock. */
+void clock_resume(struct clock *clock, struct instant last, uint64_t least_steady_ms);
+
+struct instant clock_now(const struct clock *clock);

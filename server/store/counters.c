@@ -1,0 +1,59 @@
+#include "store/counters.h"
+
+#include "base/memory.h"
+
+#include <stdlib.h>
+
+struct counters *counters_create(uint64_t max_bytes)
+{
+    struct counters *counters = must(aligned_alloc(_Alignof(struct counters), sizeof *counters));
+    memset(counters, 0, sizeof *counters);
+    for (size_t i = 0; i < SHARD_COUNT; i++)
+        pthread_mutex_init(&counters->shards[i].lock, NULL);
+    counters->share_bytes[COUNTER_SHARED] = INT64_MAX;
+    counters->share_bytes[COUNTER_HOLDER] = (int64_t)(max_bytes / 8 * 5);
+    counters->share_bytes[COUNTER_STRANGER] = (int64_t)(max_bytes / 8);
+    counters->share_bytes[COUNTER_ANSWER] = (int64_t)(max_bytes / 4);
+    return counters;
+}
+
+void counters_free(struct counters *counters)
+{
+    if (counters)
+        counters_expire(counters, SHARD_COUNT, LAST_EXPIRY_MS);
+    free(counters);
+}
+
+static int64_t used_bytes(const struct counters *counters, unsigned class)
+{
+    return atomic_load_explicit(&counters->usage.bytes[class], memory_order_relaxed);
+}
+
+bool counters_can_add(const struct counters *counters, enum counter_class class)
+{
+    return used_bytes(counters, class) < counters->share_bytes[class] / 8 * 7;
+}
+
+bool counters_can_grow(const struct counters *counters, enum counter_class class)
+{
+    return used_bytes(counters, class) < counters->share_bytes[class];
+}
+
+uint64_t counters_total_bytes(const struct counters *counters)
+{
+    int64_t total = 0;
+    for (unsigned class = 0; class < COUNTER_CLASSES; class ++)
+        total += used_bytes(counters, class);
+    return (uint64_t)total;
+}
+
+void counters_expire(struct counters *counters, size_t shard_count, uint64_t steady_ms)
+{
+    for (size_t i = 0; i < shard_count; i++) {
+        struct shard *shard = &counters->shards[counters->next_to_expire++ % SHARD_COUNT];
+        pthread_mutex_lock(&shard->lock);
+        shard->steady_ms = MAX(shard->steady_ms, steady_ms);
+        table_expire(&shard->table, steady_ms, &counters->usage);
+        pthread_mutex_unlock(&shard->lock);
+    }
+}

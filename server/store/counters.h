@@ -1,0 +1,39 @@
+/* All live counters: tables under locks of their own, within a cap on memory. Any thread. */
+#pragma once
+
+#include "store/table.h"
+
+#include <pthread.h>
+
+/* Enough that threads seldom meet, and that resizing or copying one is a short pause. */
+#define SHARD_COUNT 1024
+
+struct shard {
+    _Alignas(64) pthread_mutex_t lock;
+    struct table table;
+    uint64_t steady_ms; /* the latest time that it has seen, and so the earliest that it accepts */
+};
+
+struct counters {
+    struct shard shards[SHARD_COUNT];
+    struct table_usage usage;
+    int64_t share_bytes[COUNTER_CLASSES];
+    size_t next_to_expire;
+};
+
+struct counters *counters_create(uint64_t max_bytes);
+void counters_free(struct counters *counters);
+
+static inline struct shard *counters_shard(struct counters *counters, const struct counter_key *key)
+{
+    return &counters->shards[(key->bytes[8] | key->bytes[9] << 8) % SHARD_COUNT];
+}
+
+/* New counters stop first, which leaves the others some room to grow. */
+bool counters_can_add(const struct counters *counters, enum counter_class class);
+bool counters_can_grow(const struct counters *counters, enum counter_class class);
+
+uint64_t counters_total_bytes(const struct counters *counters);
+
+/* Clears the next `shard_count` shards of what has expired. One thread at a time. */
+void counters_expire(struct counters *counters, size_t shard_count, uint64_t steady_ms);

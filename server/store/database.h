@@ -1,0 +1,55 @@
+/* An LMDB environment whose map grows by itself and which is reopened after a failed write.
+ * Any thread; transactions take turns. Errors are LMDB's, for mdb_strerror(). */
+#pragma once
+
+#include "base/text.h"
+
+#include <lmdb.h>
+
+#define DATABASE_FILE "data.mdb"
+#define MAX_TABLES 8
+
+struct database;
+
+struct database_txn {
+    MDB_txn *txn;
+    const MDB_dbi *tables; /* in the order of their names */
+};
+
+/* Returns 0 to commit. A write may be run again. */
+typedef int database_fn(struct database_txn *txn, void *context);
+
+/* `tables` ends in NULL and must outlive the database. Unless `flags` has MDB_RDONLY, the files and
+ * tables that are missing are made. */
+int database_open(const char *folder, const char *const *tables, unsigned flags,
+                  struct database **database);
+void database_close(struct database *database);
+
+int database_read(struct database *database, database_fn *read, void *context);
+/* On disk when it returns 0. */
+int database_write(struct database *database, database_fn *write, void *context);
+/* Writes a compact, consistent copy to an open file. */
+int database_copy(struct database *database, int fd);
+
+/* A value lasts until the transaction ends or writes. */
+int database_get(struct database_txn *txn, int table, struct text key, struct text *value);
+int database_put(struct database_txn *txn, int table, struct text key, struct text value);
+/* A missing key is no error. */
+int database_delete(struct database_txn *txn, int table, struct text key);
+
+#define DATABASE_STOP (-1)
+/* Returns 0 to go on, DATABASE_STOP, or an error. */
+typedef int database_visit_fn(void *context, struct text key, struct text value);
+/* Visits the keys from `first` on, in order. */
+int database_scan(struct database_txn *txn, int table, struct text first, database_visit_fn *visit,
+                  void *context);
+/* Deletes up to `most` keys that sort before `end`, and sets `*deleted` to how many. */
+int database_delete_before(struct database_txn *txn, int table, struct text end, size_t most,
+                           size_t *deleted);
+/* The size of the pages that hold a table. */
+uint64_t database_table_bytes(struct database_txn *txn, int table);
+
+static inline MDB_val database_value(struct text text)
+{
+    return (MDB_val){text.size, (void *)text.data};
+}

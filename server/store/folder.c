@@ -1,0 +1,190 @@
+#include "store/folder.h"
+
+#include "base/bytes.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "store/ring.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sodium.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define FORMAT_BYTES 4
+#define DAMAGED                                                                                  \
+    "%s is damaged (%s). Restore a backup over it, or move the folder away to start with fresh " \
+    "budgets and no stored accounts"
+
+static const char *const all_tables[] = {"meta", "journal", "holders", "orgs", NULL};
+static const char *const meta_table[] = {"meta", NULL};
+
+static const int crash_signals[] = {SIGBUS, SIGSEGV, SIGABRT, SIGFPE};
+static struct sigaction usual_actions[COUNT_OF(crash_signals)];
+static struct text crash_message;
+
+const char *folder_file(struct folder *folder, const char *name)
+{
+    return arena_printf(&folder->arena, "%s/%s", folder->path, name);
+}
+
+static void report_crash(int signal)
+{
+    (void)signal;
+    _exit(write(STDERR_FILENO, crash_message.data, crash_message.size) < 0 ? 2 : 1);
+}
+
+static void guard(struct folder *folder)
+{
+    crash_message =
+        text_of(arena_printf(&folder->arena, "ration: " DAMAGED "\n",
+                             folder_file(folder, DATABASE_FILE), "cut short or overwritten"));
+    for (size_t i = 0; i < COUNT_OF(crash_signals); i++)
+        sigaction(crash_signals[i], &(struct sigaction){.sa_handler = report_crash},
+                  &usual_actions[i]);
+}
+
+static bool unguard(struct folder *folder, int error)
+{
+    for (size_t i = 0; i < COUNT_OF(crash_signals); i++)
+        sigaction(crash_signals[i], &usual_actions[i], NULL);
+    if (error < 0)
+        log_error(DAMAGED, folder_file(folder, DATABASE_FILE), mdb_strerror(error));
+    else if (error)
+        log_error("cannot use %s: %s", folder_file(folder, DATABASE_FILE), mdb_strerror(error));
+    return !error;
+}
+
+bool folder_load(struct folder *folder, database_fn *load, void *context)
+{
+    guard(folder);
+    return unguard(folder, database_read(folder->database, load, context));
+}
+
+static int read_format(struct database_txn *txn, void *format)
+{
+    struct text value;
+    int error = database_get(txn, TABLE_META, TEXT("format"), &value);
+    if (!error && value.size != FORMAT_BYTES)
+        return MDB_CORRUPTED;
+    if (!error)
+        *(uint64_t *)format = load_integer(value.data, FORMAT_BYTES);
+    return error;
+}
+
+static int read_secret(struct database_txn *txn, void *secret)
+{
+    struct text value;
+    int error = database_get(txn, TABLE_META, TEXT("secret"), &value);
+    if (!error && value.size != SECRET_BYTES)
+        return MDB_CORRUPTED;
+    if (!error)
+        text_put(secret, value);
+    return error;
+}
+
+static int write_first_meta(struct database_txn *txn, void *unused)
+{
+    (void)unused;
+    char format[FORMAT_BYTES];
+    char secret[SECRET_BYTES];
+    put_integer(format, FORMAT_VERSION, sizeof format);
+    randombytes_buf(secret, sizeof secret);
+    int error = database_put(txn, TABLE_META, TEXT("format"), (struct text){format, sizeof format});
+    return error ? error
+                 : database_put(txn, TABLE_META, TEXT("secret"),
+                                (struct text){secret, sizeof secret});
+}
+
+/* Reads nothing else and writes nothing, since another format may mean anything. */
+static bool has_our_format(struct folder *folder, unsigned flags)
+{
+    uint64_t format = 0;
+    struct database *database;
+    guard(folder);
+    int error = database_open(folder->path, meta_table, MDB_RDONLY | flags, &database);
+    if (!error)
+        error = database_read(database, read_format, &format);
+    database_close(database);
+    if (!unguard(folder, error))
+        return false;
+    if (format != FORMAT_VERSION)
+        log_error("%s has data format %lu, and this version of ration reads format %d. Run the "
+                  "newer version that wrote it, or use another --data folder",
+                  folder->path, format, FORMAT_VERSION);
+    return format == FORMAT_VERSION;
+}
+
+static bool open_checked(struct folder *folder, unsigned flags)
+{
+    guard(folder);
+    return unguard(folder, database_open(folder->path, all_tables, flags, &folder->database)) &&
+           folder_load(folder, read_secret, folder->secret);
+}
+
+/* Under another name first, so that a data file either is whole or is not there. */
+static bool create_database(struct folder *folder)
+{
+    const char *draft = folder_file(folder, "data.new");
+    unlink(draft);
+    struct database *database;
+    int error = database_open(draft, all_tables, MDB_NOSUBDIR | MDB_NOLOCK, &database);
+    if (!error)
+        error = database_write(database, write_first_meta, NULL);
+    database_close(database);
+    if (!error)
+        error = file_rename_durably(draft, folder_file(folder, DATABASE_FILE));
+    if (error)
+        log_error("cannot write in %s: %s", folder->path, mdb_strerror(error));
+    return !error;
+}
+
+static bool lock_folder(struct folder *folder)
+{
+    int error = file_make_folders(folder->path);
+    folder->fd = error ? -1 : open(folder->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder->fd >= 0 && flock(folder->fd, LOCK_EX | LOCK_NB) == 0)
+        return true;
+    error = error ? error : errno;
+    if (error == EWOULDBLOCK)
+        log_error("%s is in use by another ration server; stop it, or use another --data folder",
+                  folder->path);
+    else
+        log_error("cannot use the data folder %s: %s", folder->path, strerror(error));
+    return false;
+}
+
+bool folder_open(struct folder *folder, const char *path)
+{
+    *folder = (struct folder){.path = path};
+    if (!lock_folder(folder))
+        return false;
+    const char *data_file = folder_file(folder, DATABASE_FILE);
+    struct stat data;
+    bool is_missing = stat(data_file, &data) != 0;
+    /* The ring is made second, so it shows that there once was a database. */
+    if (is_missing ? access(folder_file(folder, RING_FILE), F_OK) == 0 : data.st_size == 0) {
+        log_error(DAMAGED, data_file, is_missing ? "it is missing" : "it is empty");
+        return false;
+    }
+    return (!is_missing || create_database(folder)) && has_our_format(folder, MDB_NOLOCK) &&
+           open_checked(folder, 0);
+}
+
+bool folder_open_database(struct folder *folder, const char *path, unsigned flags)
+{
+    *folder = (struct folder){.path = path, .fd = -1};
+    return has_our_format(folder, flags & MDB_NOLOCK) && open_checked(folder, flags);
+}
+
+void folder_close(struct folder *folder)
+{
+    database_close(folder->database);
+    if (folder->path && folder->fd >= 0)
+        close(folder->fd);
+    arena_free(&folder->arena);
+    *folder = (struct folder){0};
+}

@@ -1,0 +1,28 @@
+/* The counters on disk: records in numbered LMDB pages, appended at one end and deleted at the
+ * other. One thread at a time. */
+#pragma once
+
+#include "store/clock.h"
+#include "store/counters.h"
+#include "store/folder.h"
+
+/* Stored with every commit. */
+struct journal_marks {
+    uint64_t first_page; /* where replay starts; earlier pages wait to be deleted */
+    uint64_t next_page;
+    uint64_t ring_run; /* which ring continues this journal; 0 for none */
+    uint64_t ring_position;
+    struct instant time;
+};
+
+#define JOURNAL_PAGE_BYTES 4096
+
+/* Each logs why it failed. */
+bool journal_read_marks(struct folder *folder, struct journal_marks *marks);
+bool journal_replay(struct folder *folder, const struct journal_marks *marks,
+                    struct counters *counters, uint64_t steady_ms);
+
+/* Appends `records`, stores `marks` with its `next_page` advanced, and deletes some of the pages
+ * before `first_page`; `*has_garbage` says whether any are left. Returns LMDB's error. */
+int journal_commit(struct database *database, struct journal_marks *marks, struct text records,
+                   bool *has_garbage);

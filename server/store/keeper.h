@@ -1,0 +1,28 @@
+/* The thread that keeps the counters: it drains the ring into the journal, compacts the journal,
+ * and removes what has expired. */
+#pragma once
+
+#include "store/journal.h"
+#include "store/ring.h"
+
+struct keeper;
+
+struct keeper_status {
+    int error;          /* of the last commit, for mdb_strerror() */
+    bool is_stalled;    /* a commit has been under way for over a second */
+    bool is_behind;     /* some charges are in memory only */
+    uint64_t lag_bytes; /* in the ring, and not yet on disk */
+    uint64_t journal_bytes;
+    uint64_t compactions;
+};
+
+/* Fills `counters` from the journal and the ring, sets `clock`, and starts the thread. Returns NULL
+ * after logging why. All arguments must outlive it. */
+struct keeper *keeper_start(struct folder *folder, struct counters *counters, struct clock *clock);
+
+/* Writes what is left, after the last append. False if the disk would not take it. */
+bool keeper_stop(struct keeper *keeper);
+
+/* Any thread. */
+struct ring *keeper_ring(const struct keeper *keeper);
+struct keeper_status keeper_status(const struct keeper *keeper);

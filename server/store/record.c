@@ -1,0 +1,109 @@
+#include "store/record.h"
+
+#include "base/bytes.h"
+
+#define EXPIRY_BYTES 6
+#define BASE_MARK_BYTES 4
+#define FIXED_BYTES (sizeof(struct counter_key) + EXPIRY_BYTES)
+
+/* The low bits of a record's first varint; the rest is the size of its tail. */
+#define CLASS_MASK 3U
+#define IS_PATCH 4U
+#define FLAG_BITS 3
+
+/* A smaller state is always written whole, so replay can drop it as soon as it reads it expired. */
+#define MIN_KEPT_BYTES 64
+
+struct record {
+    struct counter_key key;
+    enum counter_class class;
+    struct edit edit;
+    uint32_t base_mark;
+};
+
+/* Tells whether a patch meets the state that it was made for; a power cut may have lost that. */
+static uint32_t mark_of(struct state state)
+{
+    return (uint32_t)(state.expires_ms * 40503 + state.bytes.size);
+}
+
+void record_write_change(struct buffer *out, const struct counter_key *key,
+                         enum counter_class class, struct state old, size_t kept,
+                         struct state state)
+{
+    if (kept < MIN_KEPT_BYTES)
+        kept = 0;
+    struct text tail = text_skip(state.bytes, kept);
+    char *start =
+        buffer_room(out, 2UL * MAX_VARINT_BYTES + FIXED_BYTES + BASE_MARK_BYTES + tail.size);
+    char *end = put_varint(start, tail.size << FLAG_BITS | (kept ? IS_PATCH : 0) | class);
+    end = text_put(end, (struct text){(const char *)key, sizeof *key});
+    end = put_integer(end, state.expires_ms, EXPIRY_BYTES);
+    if (kept)
+        end = put_varint(put_integer(end, mark_of(old), BASE_MARK_BYTES), kept);
+    end = text_put(end, tail);
+    out->size += (size_t)(end - start);
+}
+
+void record_write(struct buffer *out, const struct counter_key *key, enum counter_class class,
+                  struct state state)
+{
+    record_write_change(out, key, class, (struct state){0}, 0, state);
+}
+
+static bool take_record(struct text *records, struct record *record)
+{
+    struct text rest = *records;
+    uint64_t head;
+    if (!take_varint64(&rest, &head))
+        return false;
+    size_t fixed_bytes = FIXED_BYTES + (head & IS_PATCH ? BASE_MARK_BYTES : 0);
+    if (rest.size < fixed_bytes)
+        return false;
+    const char *fixed = rest.data;
+    rest = text_skip(rest, fixed_bytes);
+    uint64_t kept = 0;
+    if ((head & IS_PATCH && !take_varint64(&rest, &kept)) || rest.size < head >> FLAG_BITS)
+        return false;
+
+    memcpy(&record->key, fixed, sizeof record->key);
+    record->class = head & CLASS_MASK;
+    record->edit = (struct edit){
+        .kept = kept,
+        .tail = {rest.data, head >> FLAG_BITS},
+        .expires_ms = load_integer(fixed + sizeof record->key, EXPIRY_BYTES),
+    };
+    record->base_mark = kept ? (uint32_t)load_integer(fixed + FIXED_BYTES, BASE_MARK_BYTES) : 0;
+    *records = text_skip(rest, record->edit.tail.size);
+    return true;
+}
+
+static void apply(struct record *record, struct counters *counters, uint64_t steady_ms)
+{
+    struct table *table = &counters_shard(counters, &record->key)->table;
+    struct edit *edit = &record->edit;
+    if (edit->kept) {
+        struct state base = table_find(table, &record->key);
+        if (base.bytes.size < edit->kept || mark_of(base) != record->base_mark)
+            return;
+    } else if (edit->expires_ms <= steady_ms && edit->tail.size < MIN_KEPT_BYTES) {
+        edit->tail.size = 0;
+    }
+    table_edit(table, &record->key, record->class, edit, &counters->usage);
+}
+
+size_t record_replay(struct text records, struct counters *counters, uint64_t steady_ms)
+{
+    enum {
+        GROUP = 16
+    }; /* read ahead, so that their cache misses overlap */
+    struct text rest = records;
+    for (size_t count = GROUP; count == GROUP;) {
+        struct record group[GROUP];
+        for (count = 0; count < GROUP && take_record(&rest, &group[count]); count++)
+            table_prefetch(&counters_shard(counters, &group[count].key)->table, &group[count].key);
+        for (size_t i = 0; i < count; i++)
+            apply(&group[i], counters, steady_ms);
+    }
+    return records.size - rest.size;
+}

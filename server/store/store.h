@@ -1,0 +1,65 @@
+/* The seam between deciding and storing: run a pure function on some counters, atomically. */
+#pragma once
+
+#include "base/buffer.h"
+#include "limit/rate.h"
+#include "limit/state.h"
+#include "store/counter.h"
+
+/* One counter of a transaction. */
+struct cell {
+    /* Given by the caller. */
+    struct counter_key key;
+    enum counter_class class;
+    const struct counter_key *overflow_key; /* stands in if there is no room for a new counter */
+
+    /* Given by the store to `apply`. */
+    struct state state;
+    bool is_cramped;
+    bool had_no_room; /* with no overflow key, an edit is then ignored */
+
+    /* Made by `apply`. */
+    struct edit edit;
+};
+
+struct transaction {
+    struct cell *cells; /* with distinct keys */
+    size_t count;
+    /* Reads the states and makes the edits, and has no other effect: a store may run it again. */
+    void (*apply)(struct transaction *transaction, struct instant now);
+    /* The edits now survive a crash of the process. It may free the transaction. */
+    void (*done)(struct transaction *transaction);
+};
+
+/* Shared by all threads. With no ring, it keeps nothing. */
+struct store {
+    struct counters *counters;
+    const struct clock *clock;
+    struct ring *ring;
+    const unsigned char *secret;
+};
+
+#define STORE_QUEUE_LENGTH 8
+
+/* One thread's way into the store. Set `store` and zero the rest. */
+struct store_session {
+    const struct store *store;
+    struct instant now;
+    bool has_now;
+    struct transaction *queue[STORE_QUEUE_LENGTH];
+    size_t submitted;
+    size_t applied;
+    struct buffer records;
+};
+
+void store_session_free(struct store_session *session);
+
+/* The time of the calls in hand. It holds still until the next flush. */
+struct instant store_now(struct store_session *session);
+
+struct counter_key store_key(const struct store *store, struct text subject);
+
+/* Transactions run in the order given, by the next flush at the latest. Holding a few back lets
+ * their cache misses overlap. */
+void store_submit(struct store_session *session, struct transaction *transaction);
+void store_flush(struct store_session *session);
