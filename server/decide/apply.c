@@ -1,0 +1,114 @@
+#include "decide/apply.h"
+
+#include "base/memory.h"
+
+void match_judge(const struct decision *decision, struct match *match, struct cell *cell)
+{
+    struct budget *budget = &match->budget;
+    *budget = (struct budget){
+        .rate = &match->rate,
+        .now = decision->now,
+        .state = cell->state,
+        .is_cramped = cell->is_cramped,
+        .arena = decision->arena,
+        .edit = &cell->edit,
+        .window_ms = match->rate.period_ms,
+    };
+    match->wait_ms = 0;
+    if (match->rate.count == 0) {
+        match->verdict = VERDICT_FORBIDDEN;
+        return;
+    }
+    const struct algorithm *algorithm = match->limit->algorithm;
+    algorithm->open(budget);
+    uint64_t needed = MAX(match->cost, 1);
+    if (needed > match->rate.capacity) {
+        match->verdict = VERDICT_TOO_LARGE;
+    } else if (budget->used > match->rate.capacity - needed) {
+        match->verdict = VERDICT_WAIT;
+        match->wait_ms = algorithm->wait_ms(budget, match->rate.capacity - needed);
+    } else {
+        match->verdict = VERDICT_FITS;
+    }
+}
+
+void match_report(struct match *match)
+{
+    const struct limit *limit = match->limit;
+    uint64_t capacity = match->rate.count ? match->rate.capacity : 0;
+    match->state = (LimitState){
+        .base = PROTOBUF_C_MESSAGE_INIT(&ration__v1__limit_state__descriptor),
+        .name = to_wire(limit->name),
+        .limit = capacity,
+        .remaining = capacity - MIN(capacity, match->budget.used),
+        .reset_ms = match->verdict == VERDICT_WAIT && !limit->is_shadow ? match->wait_ms
+                                                                        : match->budget.reset_ms,
+        .exceeded = match->verdict != VERDICT_FITS,
+        .shadow = limit->is_shadow,
+    };
+}
+
+bool match_governs(const struct match *match, const struct match *other)
+{
+    if (!other)
+        return true;
+    if (match->verdict != other->verdict)
+        return match->verdict > other->verdict;
+    if (match->verdict != VERDICT_FITS)
+        return match->wait_ms > other->wait_ms;
+    if (match->limit->counts_requests != other->limit->counts_requests)
+        return match->limit->counts_requests;
+    return match->state.remaining < other->state.remaining;
+}
+
+static void change(const struct decision *decision, struct match *match)
+{
+    const struct algorithm *algorithm = match->limit->algorithm;
+    if (!match->cost || !match->rate.count)
+        return;
+    if (decision->action != ACTION_REFUND) {
+        algorithm->charge(&match->budget, match->cost);
+        return;
+    }
+    uint64_t wall_ms = decision->now.wall_ms;
+    uint64_t charged_at_ms = decision->call->charged_at_ms;
+    algorithm->refund(&match->budget, match->cost,
+                      charged_at_ms ? wall_ms - MIN(wall_ms, charged_at_ms) : 0);
+}
+
+static Outcome outcome_of(const struct decision *decision)
+{
+    static const Outcome by_verdict[] = {
+        [VERDICT_WAIT] = OUTCOME(RATE_LIMITED),
+        [VERDICT_TOO_LARGE] = OUTCOME(COST_TOO_LARGE),
+        [VERDICT_FORBIDDEN] = OUTCOME(FORBIDDEN),
+    };
+    if (decision->gate_outcome)
+        return decision->gate_outcome;
+    if (decision->refuser)
+        return by_verdict[decision->refuser->verdict];
+    return decision->is_let_in || decision->action >= ACTION_CHARGE ? OUTCOME(ALLOWED)
+                                                                    : OUTCOME(UNAUTHENTICATED);
+}
+
+void decision_apply(struct decision *decision)
+{
+    decision->refuser = NULL;
+    for (size_t i = 0; i < decision->match_count; i++) {
+        struct match *match = &decision->matches[i];
+        match_judge(decision, match, &decision->transaction.cells[i]);
+        if (decision->action >= ACTION_CHARGE)
+            match->verdict = VERDICT_FITS; /* it has happened already */
+        if (match->verdict != VERDICT_FITS && !match->limit->is_shadow &&
+            match_governs(match, decision->refuser))
+            decision->refuser = match;
+    }
+    for (size_t i = 0; i < decision->match_count; i++) {
+        struct match *match = &decision->matches[i];
+        if (decision->action != ACTION_CHECK && !decision->refuser &&
+            match->verdict == VERDICT_FITS)
+            change(decision, match);
+        match_report(match);
+    }
+    decision->reply.outcome = outcome_of(decision);
+}

@@ -1,0 +1,16 @@
+/* The arithmetic of a call: all of its limits are charged, or none. Pure, so it can be run again.
+ */
+#pragma once
+
+#include "decide/decision.h"
+
+/* Reads the cells, makes their edits, and sets the reply's outcome and each match's state. */
+void decision_apply(struct decision *decision);
+
+/* Opens one match's counter, and sets its verdict and wait. */
+void match_judge(const struct decision *decision, struct match *match, struct cell *cell);
+/* Sets the match's state from its budget. */
+void match_report(struct match *match);
+
+/* Whether `match` has a greater say than `other`, which comes before it in the policy. */
+bool match_governs(const struct match *match, const struct match *other);

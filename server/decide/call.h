@@ -1,0 +1,33 @@
+/* A call as it arrives: what makes it well-formed, and its maps. */
+#pragma once
+
+#include "base/address.h"
+#include "wire/message.h"
+
+#include <ration/v1/ration.pb-c.h>
+
+typedef Ration__V1__Call Call;
+typedef Ration__V1__Decision Decision;
+typedef Ration__V1__Decision__Outcome Outcome;
+typedef Ration__V1__LimitState LimitState;
+typedef Ration__V1__Header Header;
+
+#define OUTCOME(name) RATION__V1__DECISION__OUTCOME__##name
+#define OUTCOME_COUNT (OUTCOME(INVALID_CALL) + 1)
+
+/* Returns what is wrong, naming the field, or NULL. Parses `ip` if the call has one. */
+const char *call_check(struct arena *arena, const Call *call, struct address *ip);
+
+/* For any name that ration keeps or repeats. Returns what is wrong, or NULL. */
+const char *name_check(struct arena *arena, const char *field, struct text name);
+
+/* If a key is repeated, the last one counts, as in any protobuf map. */
+struct text call_attribute(const Call *call, struct text name);
+const uint64_t *call_cost(const Call *call, struct text unit);
+
+/* For a call that is being built in `arena`. */
+void call_add_attribute(struct arena *arena, Call *call, struct text name, struct text value);
+void call_add_cost(struct arena *arena, Call *call, struct text unit, uint64_t amount);
+
+/* Writes bytes that two calls share only if they are the same, `request_id` aside. */
+void call_write_fingerprint(struct buffer *out, const Call *call);

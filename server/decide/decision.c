@@ -1,0 +1,166 @@
+#include "decide/decision.h"
+
+#include "base/memory.h"
+#include "base/timestamp.h"
+#include "decide/apply.h"
+#include "decide/match.h"
+#include "decide/response.h"
+
+#define REMEMBERED_MS MINUTE_MS
+
+const char *const action_names[ACTION_COUNT] = {"check", "consume", "charge", "refund"};
+
+void decider_free(struct decider *decider)
+{
+    store_session_free(&decider->session);
+    buffer_free(&decider->subject);
+}
+
+struct decision *decision_new(struct decider *decider, struct arena *arena, const Call *call,
+                              enum action action)
+{
+    struct decision *decision = ARENA_NEW(arena, struct decision, 1);
+    decision->decider = decider;
+    decision->arena = arena;
+    decision->call = call;
+    decision->action = action;
+    return decision;
+}
+
+static bool is_on(const struct decision *decision, enum route_role role)
+{
+    for (size_t i = 0; i < decision->hits.count; i++)
+        if (decision->hits.items[i].route->role == role)
+            return true;
+    return false;
+}
+
+static void pass_gate(struct decision *decision)
+{
+    Outcome outcome = OUTCOME(FORBIDDEN);
+    decision->gate_reason = caller_why_disabled(&decision->caller);
+    if (!decision->gate_reason && decision->policy->requires_subscription &&
+        !is_on(decision, ROUTE_PUBLIC) && !is_on(decision, ROUTE_UNGATED)) {
+        outcome = OUTCOME(SUBSCRIPTION_REQUIRED);
+        decision->gate_reason = caller_why_unsubscribed(&decision->caller, decision->call,
+                                                        decision->policy, decision->now.wall_ms);
+    }
+    if (decision->gate_reason)
+        decision->gate_outcome = outcome;
+}
+
+bool decision_prepare(struct decision *decision)
+{
+    const Call *call = decision->call;
+    struct caller *caller = &decision->caller;
+    const struct policy *policy = decision->policy = directory_policy(decision->decider->directory);
+    decision->now = store_now(&decision->decider->session);
+    if (!decision->problem)
+        decision->problem = call_check(decision->arena, call, &caller->ip);
+    if (decision->problem) {
+        decision->gate_outcome = OUTCOME(INVALID_CALL);
+        decision->gate_reason = decision->problem;
+        return false;
+    }
+    caller->has_ip = call->ip.len > 0;
+    caller_identify(caller, call, decision->decider->directory, policy, decision->now.wall_ms);
+    routes_match(&policy->routes, decision->arena, from_wire(call->method), from_wire(call->path),
+                 &decision->hits);
+
+    bool is_authenticated = caller->kind == CALLER_AUTHENTICATED;
+    if (is_authenticated && decision->action < ACTION_CHARGE)
+        pass_gate(decision);
+    decision->is_let_in =
+        is_authenticated || (caller->kind == CALLER_ANONYMOUS &&
+                             (policy->allows_anonymous || is_on(decision, ROUTE_PUBLIC)));
+    return true;
+}
+
+/* The answer to a call with an idempotency key is one more cell, so that remembering it is atomic
+ * with the charge. */
+static struct cell *answer_cell(const struct decision *decision)
+{
+    const struct transaction *transaction = &decision->transaction;
+    return transaction->count > decision->match_count ? &transaction->cells[decision->match_count]
+                                                      : NULL;
+}
+
+static void make_answer_cell(struct decision *decision, struct cell *cell)
+{
+    struct buffer *subject = &decision->decider->subject;
+    subject->size = 0;
+    buffer_add(subject, TEXT("answer:"));
+    buffer_add_char(subject, (char)decision->action);
+    call_write_fingerprint(subject, decision->call);
+    *cell = (struct cell){
+        .key = store_key(decision->decider->session.store, buffer_text(subject)),
+        .class = COUNTER_ANSWER,
+    };
+}
+
+static bool recall_answer(struct decision *decision, const struct cell *cell)
+{
+    const char *problem;
+    const Decision *first = cell->state.bytes.size
+                                ? message_decode(decision->arena, &ration__v1__decision__descriptor,
+                                                 cell->state.bytes, &problem)
+                                : NULL;
+    if (first)
+        decision->reply = *first;
+    return first;
+}
+
+static void remember_answer(struct decision *decision, struct cell *cell)
+{
+    struct buffer bytes = {.arena = decision->arena};
+    message_encode(&bytes, &decision->reply);
+    cell->edit = (struct edit){
+        .is_made = true,
+        .tail = buffer_text(&bytes),
+        .expires_ms = decision->now.steady_ms + REMEMBERED_MS,
+    };
+}
+
+static void apply(struct transaction *transaction, struct instant now)
+{
+    struct decision *decision = CONTAINER_OF(transaction, struct decision, transaction);
+    struct cell *answer = answer_cell(decision);
+    decision->now = now;
+    decision->is_repeat = answer && recall_answer(decision, answer);
+    if (decision->is_repeat)
+        return;
+    decision_apply(decision);
+    if (!answer)
+        return;
+    response_render(decision);
+    if (decision->reply.outcome == OUTCOME(ALLOWED))
+        remember_answer(decision, answer);
+}
+
+static void finish(struct transaction *transaction)
+{
+    struct decision *decision = CONTAINER_OF(transaction, struct decision, transaction);
+    /* Where it can be, rendering is left until the store holds no locks. */
+    if (!answer_cell(decision))
+        response_render(decision);
+    decision->done(decision);
+}
+
+void decision_start(struct decision *decision, const char *problem)
+{
+    decision->problem = problem;
+    bool is_valid = decision_prepare(decision);
+    if (!decision->gate_outcome)
+        matches_find(decision);
+
+    bool is_remembered =
+        is_valid && decision->call->idempotency_key.len && decision->action != ACTION_CHECK;
+    size_t count = decision->match_count + is_remembered;
+    struct cell *cells = arena_alloc(decision->arena, count * sizeof *cells);
+    for (size_t i = 0; i < decision->match_count; i++)
+        match_make_cell(decision, &decision->matches[i], &cells[i]);
+    if (is_remembered)
+        make_answer_cell(decision, &cells[decision->match_count]);
+    decision->transaction = (struct transaction){cells, count, apply, finish};
+    store_submit(&decision->decider->session, &decision->transaction);
+}

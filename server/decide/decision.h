@@ -1,0 +1,96 @@
+/* One call's way to its answer: resolve it to counters, apply the arithmetic, render the response.
+ * No socket, clock or database. */
+#pragma once
+
+#include "decide/caller.h"
+#include "store/store.h"
+
+enum action {
+    ACTION_CHECK,
+    ACTION_CONSUME,
+    ACTION_CHARGE,
+    ACTION_REFUND,
+    ACTION_COUNT,
+};
+
+extern const char *const action_names[ACTION_COUNT];
+
+/* What one thread decides with. */
+struct decider {
+    const struct directory *directory;
+    struct store_session session;
+    struct buffer subject; /* scratch for what names a counter */
+};
+
+enum numbers_source {
+    NUMBERS_OF_LIMIT,
+    NUMBERS_OF_PLAN,
+    NUMBERS_OF_ORG,
+    NUMBERS_OF_HOLDER,
+};
+
+/* From the mildest up. */
+enum verdict {
+    VERDICT_FITS,
+    VERDICT_WAIT,
+    VERDICT_TOO_LARGE,
+    VERDICT_FORBIDDEN,
+};
+
+/* A limit that applies to the call. */
+struct match {
+    const struct limit *limit;
+    const struct route_hit *hit; /* the entry of `routes` that matched, if it has any */
+    const struct override *override;
+    enum numbers_source source;
+    struct rate rate;
+    uint64_t cost;
+    struct counter_key overflow_key;
+
+    enum verdict verdict;
+    uint64_t wait_ms;
+    struct budget budget;
+    LimitState state;
+};
+
+struct decision {
+    struct decider *decider;
+    struct arena *arena;
+    const Call *call;
+    enum action action;
+    /* Set by the caller. */
+    void (*done)(struct decision *decision);
+    void *context;
+
+    const struct policy *policy;
+    struct caller caller;
+    struct route_hits hits;
+    bool is_let_in;
+    Outcome gate_outcome; /* UNSPECIFIED if it passed */
+    const char *gate_reason;
+    struct match *matches; /* in the policy's order */
+    size_t match_count;
+    struct transaction transaction; /* a cell for each match, then one for the idempotency key */
+
+    /* The result. It borrows from the call, the policy and the directory. */
+    Decision reply;
+    const struct match *refuser; /* the enforced limit that decided a refusal */
+    const char *problem;         /* if the outcome is INVALID_CALL */
+    bool is_repeat;              /* the answer was remembered, and nothing changed */
+    struct text request_id;      /* if the response has one */
+    struct instant now;
+};
+
+void decider_free(struct decider *decider);
+
+/* In `arena`. The call must last as long. */
+struct decision *decision_new(struct decider *decider, struct arena *arena, const Call *call,
+                              enum action action);
+
+/* Calls `done`, after that of earlier decisions and at the latest when the decider's session is
+ * flushed. With a `problem`, for a request that could not even be read, it answers INVALID_CALL. */
+void decision_start(struct decision *decision, const char *problem);
+
+/* The first step alone: checks the call, and finds its caller, its routes and the gate's answer.
+ * False if there is a problem. */
+bool decision_prepare(struct decision *decision);

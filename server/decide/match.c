@@ -1,0 +1,209 @@
+#include "decide/match.h"
+
+#include "base/memory.h"
+
+/* The hits of one limit's routes. They are adjacent, since routes are numbered limit by limit. */
+struct own_hits {
+    const struct route_hit *first;
+    const struct route_hit *end;
+};
+
+static const struct route_hit *find_hit(struct own_hits hits, enum route_role role,
+                                        const struct segments *reading)
+{
+    for (const struct route_hit *hit = hits.first; hit != hits.end; hit++)
+        if (hit->route->role == role && (!reading || hit->reading == reading))
+            return hit;
+    return NULL;
+}
+
+static bool holds(const struct condition *condition, const struct decision *decision)
+{
+    const struct caller *caller = &decision->caller;
+    if (condition->addresses.count &&
+        !(caller->has_ip && address_is_in(&caller->ip, &condition->addresses)))
+        return false;
+    for (size_t i = 0; i < condition->attribute_count; i++) {
+        const struct attribute_test *test = &condition->attributes[i];
+        struct text value = caller_attribute(caller, decision->call, test->name);
+        if (!(test->takes_any && value.size) && !map_find(&test->values, value))
+            return false;
+    }
+    return true;
+}
+
+static const struct override *find_override(struct layers record, const struct limit *limit,
+                                            uint64_t wall_ms)
+{
+    const struct override *found =
+        record.stored ? overrides_find(&record.stored->overrides, limit->name, wall_ms) : NULL;
+    return found || !record.file ? found
+                                 : overrides_find(&record.file->overrides, limit->name, wall_ms);
+}
+
+void match_find_numbers(const struct decision *decision, struct match *match)
+{
+    const struct limit *limit = match->limit;
+    const struct caller *caller = &decision->caller;
+    const struct plan *plan = limit->scope == SCOPE_ORG ? caller->org_plan : caller->plan;
+    uint64_t wall_ms = decision->now.wall_ms;
+
+    /* Loading has made sure that none of them overrides a limit that is wider than itself. */
+    match->source = NUMBERS_OF_HOLDER;
+    match->override = find_override(caller->holder_record, limit, wall_ms);
+    if (!match->override) {
+        match->source = NUMBERS_OF_ORG;
+        match->override = find_override(caller->org_record, limit, wall_ms);
+    }
+    if (!match->override) {
+        match->override = plan ? overrides_find(&plan->overrides, limit->name, wall_ms) : NULL;
+        match->source = match->override ? NUMBERS_OF_PLAN : NUMBERS_OF_LIMIT;
+    }
+    match->rate = match->override ? limit_overridden_rate(limit, match->override) : limit->rate;
+}
+
+static uint64_t listed_cost(const struct decision *decision, const struct limit *limit,
+                            struct own_hits hits)
+{
+    uint64_t usual = limit->counts_requests ? 1 : 0;
+    const struct path *path = &decision->hits.path;
+    uint64_t highest = path->reading_count ? 0 : usual;
+    for (size_t i = 0; i < path->reading_count; i++) {
+        const struct route_hit *hit = find_hit(hits, ROUTE_COST, &path->readings[i]);
+        highest = MAX(highest, hit ? hit->route->cost : usual);
+    }
+    return highest;
+}
+
+static const char *try_with_hits(const struct decision *decision, const struct limit *limit,
+                                 struct own_hits hits, struct match *match)
+{
+    if (limit->callers ? !(limit->callers >> decision->caller.kind & 1) : !decision->is_let_in)
+        return "it is not for this kind of caller";
+    match->limit = limit;
+    match->hit = find_hit(hits, ROUTE_COVERED, NULL);
+    if (limit->has_routes && !match->hit)
+        return "none of its routes matches";
+    if (find_hit(hits, ROUTE_EXCEPTED, NULL))
+        return "the route is under its `except`";
+    if (limit->when && !holds(limit->when, decision))
+        return "its `when` does not hold";
+    if (limit->unless && holds(limit->unless, decision))
+        return "its `unless` holds";
+    match_find_numbers(decision, match);
+    if (match->rate.is_unlimited)
+        return "it is unlimited for this caller";
+
+    const uint64_t *given = call_cost(decision->call, limit->unit);
+    if (decision->action >= ACTION_CHARGE && decision->call->n_cost && !given)
+        return "the call's cost does not name its unit";
+    match->cost = given ? MIN(*given, MAX_USED) : listed_cost(decision, limit, hits);
+    return NULL;
+}
+
+/* Moves `hits` on to those of `limit`, which follows the limit that they were at. */
+static void advance_hits(const struct route_hits *all, const struct limit *limit,
+                         struct own_hits *hits)
+{
+    const struct route_hit *last = all->count ? all->items + all->count : all->items;
+    hits->first = hits->end;
+    while (hits->first != last && hits->first->route->limit && hits->first->route->limit < limit)
+        hits->first++;
+    for (hits->end = hits->first; hits->end != last && hits->end->route->limit == limit;)
+        hits->end++;
+}
+
+const char *match_try(const struct decision *decision, const struct limit *limit,
+                      struct match *match)
+{
+    struct own_hits hits = {.end = decision->hits.items};
+    advance_hits(&decision->hits, limit, &hits);
+    return try_with_hits(decision, limit, hits, match);
+}
+
+/* Only the limits without routes and those whose routes were hit are looked at. */
+void matches_find(struct decision *decision)
+{
+    const struct policy *policy = decision->policy;
+    const struct route_hits *all = &decision->hits;
+    struct own_hits hits = {.end = all->items};
+    decision->matches =
+        arena_alloc(decision->arena, (policy->unrouted_count + all->count) * sizeof(struct match));
+    for (size_t next_unrouted = 0;;) {
+        const struct limit *limit =
+            all->count && hits.end != all->items + all->count ? hits.end->route->limit : NULL;
+        if (next_unrouted < policy->unrouted_count &&
+            (!limit || policy->unrouted_limits[next_unrouted] <= limit))
+            limit = policy->unrouted_limits[next_unrouted++];
+        if (!limit)
+            return;
+        advance_hits(all, limit, &hits);
+        if (!try_with_hits(decision, limit, hits, &decision->matches[decision->match_count]))
+            decision->match_count++;
+    }
+}
+
+/* With its length, so that ("ab", "c") is not ("a", "bc"). */
+static void add_value(struct buffer *subject, struct text value)
+{
+    char *start = buffer_room(subject, MAX_VARINT_BYTES + value.size);
+    subject->size += (size_t)((char *)text_put(put_varint(start, value.size), value) - start);
+}
+
+static void add_part(struct buffer *subject, const struct decision *decision,
+                     const struct match *match, const struct part *part)
+{
+    const struct caller *caller = &decision->caller;
+    struct address ip;
+    int segment;
+    switch (part->kind) {
+    case PER_HOLDER:
+        add_value(subject, caller->holder);
+        break;
+    case PER_KEY:
+        add_value(subject, caller->holder);
+        add_value(subject, caller->key_id);
+        break;
+    case PER_ORG:
+        add_value(subject, caller->org);
+        add_value(subject, caller->org.size ? TEXT("") : caller->holder);
+        break;
+    case PER_IP:
+        ip = address_counted(&caller->ip, decision->policy->ipv6_prefix);
+        add_value(subject, (struct text){(const char *)&ip, caller->has_ip ? sizeof ip : 0});
+        break;
+    case PER_GLOBAL:
+        break;
+    case PER_ROUTE:
+        add_value(subject, match->hit->route->text);
+        break;
+    case PER_PATH:
+        segment = route_find_name(match->hit->route, part->name);
+        add_value(subject, segment < 0 ? TEXT("") : match->hit->reading->items[segment]);
+        break;
+    case PER_ATTRIBUTE:
+        add_value(subject, caller_attribute(caller, decision->call, part->name));
+        break;
+    }
+}
+
+void match_make_cell(const struct decision *decision, struct match *match, struct cell *cell)
+{
+    const struct limit *limit = match->limit;
+    uint64_t identity = limit->identity + limit_window_ms(limit, &match->rate);
+    struct buffer *subject = &decision->decider->subject;
+    subject->size = 0;
+    put_integer(buffer_room(subject, sizeof identity), identity, sizeof identity);
+    subject->size = sizeof identity;
+    for (size_t i = 0; i < limit->part_count; i++)
+        add_part(subject, decision, match, &limit->parts[i]);
+
+    cell->key = store_key(decision->decider->session.store, buffer_text(subject));
+    cell->class = limit->scope == SCOPE_SHARED                    ? COUNTER_SHARED
+                  : decision->caller.kind == CALLER_AUTHENTICATED ? COUNTER_HOLDER
+                                                                  : COUNTER_STRANGER;
+    cell->had_no_room = false;
+    cell->overflow_key = &match->overflow_key;
+    put_integer(put_integer((char *)match->overflow_key.bytes, identity, sizeof identity),
+                cell->class, 4);
+}

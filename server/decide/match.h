@@ -1,0 +1,17 @@
+/* Which limits apply to a call, with which numbers, at what cost, on which counters. */
+#pragma once
+
+#include "decide/decision.h"
+
+/* Fills in the decision's matches. */
+void matches_find(struct decision *decision);
+
+/* Fills in `match` and returns NULL if the limit applies, else says why it does not. */
+const char *match_try(const struct decision *decision, const struct limit *limit,
+                      struct match *match);
+
+/* Sets the rate and its source, for a match that has its limit. */
+void match_find_numbers(const struct decision *decision, struct match *match);
+
+/* Names the match's counter. */
+void match_make_cell(const struct decision *decision, struct match *match, struct cell *cell);

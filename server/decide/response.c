@@ -1,0 +1,298 @@
+#include "decide/response.h"
+
+#include "base/bounds.h"
+#include "base/memory.h"
+#include "base/random.h"
+#include "base/timestamp.h"
+#include "decide/apply.h"
+
+#define STANDARD_HEADERS 8
+
+static const struct outcome_text {
+    uint32_t status;
+    enum refusal refusal;
+    const char *title;
+    const char *detail; /* for the gateway's client */
+    const char *limit_reason;
+} outcome_texts[OUTCOME_COUNT] = {
+    [OUTCOME(ALLOWED)] = {200},
+    [OUTCOME(RATE_LIMITED)] = {429, REFUSAL_RATE_LIMIT_EXCEEDED, "Too Many Requests",
+                               "The rate limit is used up. Try again in ", " is used up"},
+    [OUTCOME(SUBSCRIPTION_REQUIRED)] = {403, REFUSAL_SUBSCRIPTION_REQUIRED, "Forbidden",
+                                        "This API needs an active, paid subscription."},
+    [OUTCOME(UNAUTHENTICATED)] = {401, REFUSAL_UNAUTHENTICATED, "Unauthorized",
+                                  "This API needs a valid key."},
+    [OUTCOME(COST_TOO_LARGE)] = {429, REFUSAL_COST_TOO_LARGE, "Too Many Requests",
+                                 "This request costs more than the rate limit ever allows at once.",
+                                 " is smaller than the cost"},
+    [OUTCOME(FORBIDDEN)] = {403, REFUSAL_FORBIDDEN, "Forbidden",
+                            "This key or account may not make this request.", " has a rate of 0"},
+    [OUTCOME(INVALID_CALL)] = {400, REFUSAL_COUNT, "Bad Request",
+                               "The request is malformed or too large."},
+};
+
+struct rendering {
+    const struct decision *decision;
+    const struct response_style *style;
+    struct arena *arena;
+    Decision *reply;
+    Header *headers;
+    struct buffer text; /* all the values, one after another */
+    size_t value_start;
+    struct text request_id;
+};
+
+static uint64_t seconds_of(uint64_t time_ms)
+{
+    return (time_ms + SECOND_MS - 1) / SECOND_MS;
+}
+
+static bool is_shown(const struct match *match)
+{
+    return !match->limit->is_shadow && !match->limit->is_hidden;
+}
+
+const struct match *response_governing(const struct decision *decision, struct text unit)
+{
+    const struct match *governing = NULL;
+    for (size_t i = 0; i < decision->match_count; i++) {
+        const struct match *match = &decision->matches[i];
+        if (is_shown(match) && (!unit.size || text_equal(unit, match->limit->unit)) &&
+            match_governs(match, governing))
+            governing = match;
+    }
+    return governing;
+}
+
+/* What was written since the last value. Growing leaves earlier ones where they are in the arena.
+ */
+static struct text take_value(struct rendering *rendering)
+{
+    struct text value = text_skip(buffer_text(&rendering->text), rendering->value_start);
+    rendering->value_start = rendering->text.size;
+    return value;
+}
+
+static void add_header(struct rendering *rendering, struct text name, struct text value)
+{
+    Decision *reply = rendering->reply;
+    Header *header = &rendering->headers[reply->n_headers];
+    *header = (Header){PROTOBUF_C_MESSAGE_INIT(&ration__v1__header__descriptor), to_wire(name),
+                       to_wire(value)};
+    reply->headers[reply->n_headers++] = header;
+}
+
+static void add_number_header(struct rendering *rendering, struct text name, uint64_t number)
+{
+    buffer_add_number(&rendering->text, number);
+    add_header(rendering, name, take_value(rendering));
+}
+
+static struct text request_id(struct rendering *rendering)
+{
+    if (rendering->request_id.size)
+        return rendering->request_id;
+    struct text given = from_wire(rendering->decision->call->request_id);
+    if (text_trim(given).size && given.size <= MAX_REQUEST_ID_BYTES &&
+        text_is_printable_ascii(given))
+        return rendering->request_id = given;
+    char *uuid = arena_alloc(rendering->arena, UUID_BYTES);
+    random_uuid(uuid);
+    return rendering->request_id = (struct text){uuid, UUID_BYTES};
+}
+
+static uint64_t reset_value(const struct rendering *rendering, const struct match *match)
+{
+    uint64_t from_ms = rendering->style->resets_at_timestamp ? rendering->decision->now.wall_ms : 0;
+    return seconds_of(from_ms + match->state.reset_ms);
+}
+
+static struct text render_template(struct rendering *rendering, const struct template *template,
+                                   const struct match *match)
+{
+    struct template_values values = {
+        .request_id = request_id(rendering),
+        .retry_after = seconds_of(rendering->reply->retry_after_ms),
+    };
+    if (match) {
+        values.name = match->limit->name;
+        values.limit = match->state.limit;
+        values.remaining = match->state.remaining;
+        values.used = values.limit - values.remaining;
+        values.reset = reset_value(rendering, match);
+    }
+    return template_render(template, rendering->arena, &values);
+}
+
+static struct text ratelimit_list(struct rendering *rendering, bool is_policy)
+{
+    const struct decision *decision = rendering->decision;
+    struct buffer *out = &rendering->text;
+    bool is_draft_12 = rendering->style->is_draft_12;
+    for (const struct match *match = decision->matches;
+         match < decision->matches + decision->match_count; match++) {
+        if (!is_shown(match))
+            continue;
+        if (out->size > rendering->value_start)
+            buffer_add(out, TEXT(", "));
+        buffer_add(out, match->limit->header_name);
+        buffer_add(out, is_policy ? TEXT(";q=") : is_draft_12 ? TEXT(";a=") : TEXT(";r="));
+        buffer_add_number(out, is_policy ? match->state.limit : match->state.remaining);
+        buffer_add(out, is_policy || is_draft_12 ? TEXT(";w=") : TEXT(";t="));
+        buffer_add_number(out,
+                          seconds_of(is_policy ? match->budget.window_ms : match->state.reset_ms));
+    }
+    return take_value(rendering);
+}
+
+/* If several limits set the same header, the governing one has it. */
+static bool owns_header(const struct decision *decision, const struct match *match,
+                        struct text name)
+{
+    for (const struct match *other = decision->matches;
+         other < decision->matches + decision->match_count; other++)
+        for (size_t i = 0; other != match && is_shown(other) && i < other->limit->header_count; i++)
+            if (text_equal_folded(other->limit->headers[i].name, name) &&
+                (other < match ? !match_governs(match, other) : match_governs(other, match)))
+                return false;
+    return true;
+}
+
+static void add_extra_headers(struct rendering *rendering, const struct match *match)
+{
+    for (size_t i = 0; is_shown(match) && i < match->limit->header_count; i++) {
+        const struct extra_header *extra = &match->limit->headers[i];
+        if (owns_header(rendering->decision, match, extra->name))
+            add_header(rendering, extra->name, render_template(rendering, &extra->value, match));
+    }
+}
+
+static void add_limit_headers(struct rendering *rendering, const struct match *governing)
+{
+    if (rendering->style->headers & 1U << HEADERS_RATELIMIT) {
+        add_header(rendering, TEXT("RateLimit-Policy"), ratelimit_list(rendering, true));
+        add_header(rendering, TEXT("RateLimit"), ratelimit_list(rendering, false));
+    }
+    if (rendering->style->headers & 1U << HEADERS_X_RATELIMIT) {
+        add_number_header(rendering, TEXT("X-RateLimit-Limit"), governing->state.limit);
+        add_number_header(rendering, TEXT("X-RateLimit-Remaining"), governing->state.remaining);
+        add_number_header(rendering, TEXT("X-RateLimit-Reset"), reset_value(rendering, governing));
+    }
+    for (size_t i = 0; i < rendering->decision->match_count; i++)
+        add_extra_headers(rendering, &rendering->decision->matches[i]);
+}
+
+static struct text problem_body(struct rendering *rendering, const struct outcome_text *texts)
+{
+    const struct decision *decision = rendering->decision;
+    struct buffer *out = &rendering->text;
+    buffer_add_string(out, "{\"status\":");
+    buffer_add_number(out, texts->status);
+    buffer_add_string(out, ",\"title\":\"");
+    buffer_add_string(out, texts->title);
+    buffer_add_string(out, "\",\"detail\":\"");
+    buffer_add_string(out, texts->detail);
+    if (rendering->reply->retry_after_ms) {
+        buffer_add_number(out, seconds_of(rendering->reply->retry_after_ms));
+        buffer_add_string(out, " s.");
+    }
+    buffer_add_string(out, "\",\"code\":\"");
+    buffer_add_string(out, texts->refusal < REFUSAL_COUNT ? refusal_codes[texts->refusal]
+                                                          : "invalid_request");
+    buffer_add_char(out, '"');
+    if (texts->status == 429) {
+        const char *separator = ",\"violated-policies\":[";
+        for (size_t i = 0; i < decision->match_count; i++) {
+            const struct match *match = &decision->matches[i];
+            if (!match->state.exceeded || match->state.shadow)
+                continue;
+            buffer_add_string(out, separator);
+            buffer_add(out, match->limit->header_name);
+            separator = ",";
+        }
+        buffer_add_char(out, ']');
+    }
+    buffer_add_char(out, '}');
+    return take_value(rendering);
+}
+
+static void add_refusal(struct rendering *rendering, const struct match *subject)
+{
+    Decision *reply = rendering->reply;
+    const struct outcome_text *texts = &outcome_texts[reply->outcome];
+    if (reply->retry_after_ms)
+        add_number_header(rendering, TEXT("Retry-After"), seconds_of(reply->retry_after_ms));
+    const struct custom_body *custom =
+        texts->refusal < REFUSAL_COUNT ? &rendering->style->bodies[texts->refusal] : NULL;
+    bool is_custom = custom && custom->content_type.size;
+    add_header(rendering, TEXT("Content-Type"),
+               is_custom ? custom->content_type : TEXT("application/problem+json"));
+    reply->body = to_wire(is_custom ? render_template(rendering, &custom->template, subject)
+                                    : problem_body(rendering, texts));
+}
+
+static void render_http(struct decision *decision)
+{
+    size_t most_headers = STANDARD_HEADERS;
+    for (size_t i = 0; i < decision->match_count; i++)
+        most_headers += decision->matches[i].limit->header_count;
+    struct rendering rendering = {
+        .decision = decision,
+        .style = &decision->policy->response,
+        .arena = decision->arena,
+        .reply = &decision->reply,
+        .headers = arena_alloc(decision->arena, most_headers * sizeof(Header)),
+        .text = {.arena = decision->arena},
+    };
+    buffer_grow(&rendering.text, 64 * decision->match_count);
+    decision->reply.headers =
+        (Header **)arena_alloc(decision->arena, most_headers * sizeof(Header *));
+
+    const struct match *governing = response_governing(decision, TEXT(""));
+    if (governing)
+        add_limit_headers(&rendering, governing);
+    if (rendering.style->headers & 1U << HEADERS_X_REQUEST_ID)
+        add_header(&rendering, TEXT("X-Request-Id"), request_id(&rendering));
+    if (decision->reply.outcome != OUTCOME(ALLOWED))
+        add_refusal(&rendering, decision->refuser ? decision->refuser : governing);
+    decision->request_id = rendering.request_id;
+}
+
+static struct text reason_of(const struct decision *decision)
+{
+    if (decision->gate_outcome)
+        return text_of(decision->gate_reason);
+    if (!decision->refuser)
+        return decision->caller.kind == CALLER_ANONYMOUS
+                   ? TEXT("the call has no key")
+                   : TEXT("the key is unknown, expired or revoked");
+    struct buffer out = {.arena = decision->arena};
+    buffer_add_string(&out, "the limit ");
+    buffer_add(&out, decision->refuser->limit->header_name);
+    buffer_add_string(&out, outcome_texts[decision->reply.outcome].limit_reason);
+    return buffer_text(&out);
+}
+
+void response_render(struct decision *decision)
+{
+    const struct caller *caller = &decision->caller;
+    Outcome outcome = decision->reply.outcome;
+    decision->reply = (Decision){
+        .base = PROTOBUF_C_MESSAGE_INIT(&ration__v1__decision__descriptor),
+        .outcome = outcome,
+        .status = outcome_texts[outcome].status,
+        .retry_after_ms = decision->refuser ? decision->refuser->wait_ms : 0,
+        .n_limits = decision->match_count,
+        .limits = (LimitState **)arena_alloc(decision->arena,
+                                             decision->match_count * sizeof(LimitState *)),
+        .decided_at_ms = decision->now.wall_ms,
+        .holder = to_wire(caller->holder),
+        .key_id = to_wire(caller->key_id),
+        .plan = to_wire(caller->plan ? caller->plan->name : TEXT("")),
+        .reason = to_wire(outcome == OUTCOME(ALLOWED) ? TEXT("") : reason_of(decision)),
+    };
+    for (size_t i = 0; i < decision->match_count; i++)
+        decision->reply.limits[i] = &decision->matches[i].state;
+    if (!decision->call->omit_response)
+        render_http(decision);
+}

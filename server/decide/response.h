@@ -1,0 +1,11 @@
+/* The finished reply: status, headers and body. */
+#pragma once
+
+#include "decide/decision.h"
+
+/* Completes a reply that has its outcome. */
+void response_render(struct decision *decision);
+
+/* The governing one among the limits that may show in headers, and that count `unit` if it is not
+ * empty. NULL if there is none. */
+const struct match *response_governing(const struct decision *decision, struct text unit);

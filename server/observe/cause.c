@@ -1,0 +1,32 @@
+#include "observe/cause.h"
+
+struct text refusal_cause(const struct decision *decision)
+{
+    if (decision->refuser)
+        return decision->refuser->limit->name;
+    switch (decision->reply.outcome) {
+    case OUTCOME(FORBIDDEN):
+        return TEXT("disabled");
+    case OUTCOME(SUBSCRIPTION_REQUIRED):
+        return TEXT("subscription_required");
+    case OUTCOME(UNAUTHENTICATED):
+        return TEXT("unauthenticated");
+    default:
+        return TEXT("invalid_call");
+    }
+}
+
+void write_counted_address(struct buffer *out, const struct decision *decision)
+{
+    if (!decision->caller.has_ip) {
+        buffer_add_string(out, "(no address)");
+        return;
+    }
+    unsigned prefix = decision->policy->ipv6_prefix;
+    struct address counted = address_counted(&decision->caller.ip, prefix);
+    address_format(out, &counted);
+    if (!address_is_ipv4(&counted) && prefix < 128) {
+        buffer_add_char(out, '/');
+        buffer_add_number(out, prefix);
+    }
+}

@@ -1,0 +1,112 @@
+#include "observe/tally.h"
+
+#include "base/log.h"
+
+const uint64_t latency_bounds_ns[LATENCY_BUCKETS - 1] = {
+    10000, 25000, 50000, 100000, 250000, 500000, 1000000, 2500000, 5000000, 20000000, 100000000,
+};
+
+void tally_free(struct tally *tally)
+{
+    arena_free(&tally->arena);
+}
+
+/* With one writer, this needs no locked instruction. */
+static void add(_Atomic uint64_t *count, uint64_t amount)
+{
+    atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + amount,
+                          memory_order_relaxed);
+}
+
+void tally_event(struct tally *tally, enum event event)
+{
+    add(&tally->events[event], 1);
+}
+
+/* Only names from the policy become series, so callers cannot add any. */
+static struct series *find_series(struct tally *tally, const struct plan *plan,
+                                  const struct limit *limit)
+{
+    uint64_t identities[] = {plan ? plan->identity : 0, limit ? limit->identity : 0};
+    struct text key = {(const char *)identities, sizeof identities};
+    struct series *series = map_find(&tally->series, key);
+    if (series)
+        return series;
+    struct arena *arena = tally->series.arena = &tally->arena;
+    series = ARENA_NEW(arena, struct series, 1);
+    series->key = arena_copy(arena, key);
+    series->plan = arena_copy(arena, plan ? plan->name : TEXT(""));
+    series->limit = arena_copy(arena, limit ? limit->name : TEXT(""));
+    map_put(&tally->series, series);
+    return series;
+}
+
+static void note_surprises(struct tally *tally, const struct decision *decision)
+{
+    const Call *call = decision->call;
+    if (decision->caller.unknown_plan.size) {
+        tally_event(tally, EVENT_UNKNOWN_PLAN);
+        log_warning("a call names the plan \"%.*s\", which the policy does not declare",
+                    TEXT_ARG(decision->caller.unknown_plan));
+    }
+    for (size_t i = 0; i < call->n_cost; i++) {
+        struct text unit = from_wire(call->cost[i]->key);
+        if (map_find(&decision->policy->units, unit) || text_is(unit, REQUESTS_UNIT))
+            continue;
+        tally_event(tally, EVENT_UNKNOWN_UNIT);
+        log_warning("a call has a cost in the unit \"%.*s\", which no limit counts",
+                    TEXT_ARG(unit));
+    }
+    if (decision->action >= ACTION_CHARGE && !decision->match_count) {
+        tally_event(tally, EVENT_UNMATCHED_SETTLEMENT);
+        log_warning("a Charge or Refund touched no limit; it needs the caller, method, path and "
+                    "attributes of the call that it settles");
+    }
+    for (size_t i = 0; i < decision->transaction.count; i++) {
+        if (!decision->transaction.cells[i].had_no_room)
+            continue;
+        if (i == decision->match_count) {
+            tally_event(tally, EVENT_ANSWER_NOT_KEPT);
+            log_warning("no memory is left to remember answers, so a retry may be charged again; "
+                        "raise --max-memory");
+        } else {
+            tally_event(tally, EVENT_OVERFLOW);
+            log_warning("no memory is left for new counters, so new callers share one budget of "
+                        "the limit \"%.*s\"",
+                        TEXT_ARG(decision->matches[i].limit->name));
+        }
+    }
+}
+
+static enum limit_result result_of(const struct decision *decision, const struct match *match)
+{
+    if (match->state.exceeded)
+        return match->state.shadow ? LIMIT_SHADOW_REFUSED : LIMIT_REFUSED;
+    return decision->refuser ? LIMIT_REFUSED_ELSEWHERE : LIMIT_ALLOWED;
+}
+
+void tally_decision(struct tally *tally, const struct decision *decision)
+{
+    if (decision->is_repeat) {
+        tally_event(tally, EVENT_REPEAT);
+        return;
+    }
+    const struct plan *plan = decision->caller.plan;
+    add(&find_series(tally, plan, NULL)->outcomes[decision->action][decision->reply.outcome], 1);
+    if (decision->problem)
+        return;
+    for (size_t i = 0; decision->action == ACTION_CONSUME && i < decision->match_count; i++) {
+        const struct match *match = &decision->matches[i];
+        add(&find_series(tally, plan, match->limit)->results[result_of(decision, match)], 1);
+    }
+    note_surprises(tally, decision);
+}
+
+void tally_latency(struct tally *tally, enum protocol protocol, uint64_t latency_ns, uint64_t calls)
+{
+    size_t bucket = 0;
+    while (bucket < LATENCY_BUCKETS - 1 && latency_ns > latency_bounds_ns[bucket])
+        bucket++;
+    add(&tally->latency[protocol].buckets[bucket], calls);
+    add(&tally->latency[protocol].sum_ns, latency_ns * calls);
+}
