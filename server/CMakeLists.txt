@@ -1,0 +1,35 @@
+pkg_check_modules(SERVER_LIBS REQUIRED IMPORTED_TARGET
+  libmicrohttpd>=0.9.75 lmdb libuv>=1.44 yaml-0.1 jansson libsodium nettle libcurl)
+pkg_check_modules(XXHASH REQUIRED libxxhash>=0.8)
+find_library(UNISTRING unistring REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS */*.c)
+list(FILTER sources EXCLUDE REGEX "cli/main\\.c$")
+
+# Everything but main, so that tests can link it.
+add_library(ration_server STATIC ${sources})
+target_include_directories(ration_server PUBLIC .)
+target_include_directories(ration_server SYSTEM PUBLIC ${XXHASH_INCLUDE_DIRS})
+target_compile_definitions(ration_server PUBLIC RATION_VERSION="${PROJECT_VERSION}")
+target_link_libraries(ration_server PUBLIC ration_proto PkgConfig::SERVER_LIBS PkgConfig::NGHTTP2
+  PkgConfig::GNUTLS ${UNISTRING} Threads::Threads)
+target_compile_options(ration_server PRIVATE ${RATION_WARNINGS})
+
+# Link-time optimisation does not follow a file that the assembler includes.
+function(embed source macro file)
+  set_source_files_properties(${source} PROPERTIES COMPILE_DEFINITIONS ${macro}="${file}"
+    OBJECT_DEPENDS ${file} COMPILE_OPTIONS -fno-lto)
+endfunction()
+embed(api/reflection.c SERVED_DESCRIPTORS ${RATION_SERVED_DESCRIPTORS})
+
+add_executable(ration_program cli/main.c)
+set_target_properties(ration_program PROPERTIES OUTPUT_NAME ration
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_link_libraries(ration_program PRIVATE ration_server)
+target_compile_options(ration_program PRIVATE ${RATION_WARNINGS})
+
+install(TARGETS ration_program COMPONENT server)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/proto/ration DESTINATION ${CMAKE_INSTALL_DATADIR}/ration/proto
+  COMPONENT server)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/deploy/policies DESTINATION ${CMAKE_INSTALL_DATADIR}/ration
+  COMPONENT server)

@@ -1,0 +1,5 @@
+#include "api/rpc.h"
+
+const struct method admin_methods[] = {
+    {.handle = NULL},
+};

@@ -1,0 +1,67 @@
+/* Unary RPCs over HTTP/1.1, by the Connect protocol. */
+#include "api/exchange.h"
+
+#include "base/memory.h"
+#include "wire/json.h"
+
+#define JSON_TYPE "application/json"
+#define PROTO_TYPE "application/proto"
+
+void connect_finish(struct rpc *rpc)
+{
+    struct exchange *exchange = CONTAINER_OF(rpc, struct exchange, rpc);
+    struct buffer body = {.arena = &rpc->arena};
+    buffer_grow(&body, 768);
+    bool is_json = exchange->is_json || rpc->code != RPC_OK;
+    if (rpc->code != RPC_OK)
+        rpc_write_error(&body, rpc->code, rpc->message);
+    else if (is_json)
+        json_encode(&body, rpc->reply);
+    else
+        message_encode(&body, rpc->reply);
+    if (is_json)
+        buffer_add_char(&body, '\n');
+    exchange_respond(exchange, rpc_code_status(rpc->code), is_json ? JSON_TYPE : PROTO_TYPE,
+                     buffer_text(&body));
+}
+
+static void decode_and_handle(struct exchange *exchange)
+{
+    struct rpc *rpc = &exchange->rpc;
+    const char *problem;
+    rpc->request = (exchange->is_json ? json_decode : message_decode)(
+        &rpc->arena, rpc->method->request, buffer_text(&exchange->body), &problem);
+    if (rpc->request)
+        rpc->method->handle(rpc);
+    else
+        rpc_fail_unreadable(rpc, RPC_INVALID_ARGUMENT, problem);
+}
+
+void connect_begin(struct exchange *exchange)
+{
+    struct rpc *rpc = &exchange->rpc;
+    struct text type = headers_find(&exchange->headers, TEXT("Content-Type"));
+    type = text_trim(text_take_until(&type, ';'));
+    struct text encoding = headers_find(&exchange->headers, TEXT("Content-Encoding"));
+    struct text version = headers_find(&exchange->headers, TEXT("Connect-Protocol-Version"));
+    exchange->is_json = text_equal_folded(type, TEXT(JSON_TYPE));
+
+    if (!text_is(exchange->method, "POST")) {
+        exchange_add_header(exchange, TEXT("Allow"), TEXT("POST"));
+        rpc_fail(rpc, RPC_UNIMPLEMENTED, "call this method with POST");
+        exchange->status = 405;
+    } else if (!exchange->is_json && !text_equal_folded(type, TEXT(PROTO_TYPE))) {
+        exchange_add_header(exchange, TEXT("Accept-Post"), TEXT(JSON_TYPE ", " PROTO_TYPE));
+        rpc_fail(rpc, RPC_INVALID_ARGUMENT,
+                 "send Content-Type: " JSON_TYPE " or " PROTO_TYPE "; gRPC has a port of its own");
+        exchange->status = 415;
+    } else if (encoding.size && !text_equal_folded(encoding, TEXT("identity"))) {
+        exchange_add_header(exchange, TEXT("Accept-Encoding"), TEXT("identity"));
+        rpc_fail(rpc, RPC_UNIMPLEMENTED,
+                 "compressed requests are not supported; the supported encoding is identity");
+    } else if (version.size && !text_is(version, "1")) {
+        rpc_fail(rpc, RPC_INVALID_ARGUMENT, "Connect-Protocol-Version must be 1");
+    } else {
+        exchange->handle = decode_and_handle;
+    }
+}

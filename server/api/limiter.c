@@ -1,0 +1,79 @@
+/* ration.v1.RateLimiter */
+#include "api/handlers.h"
+
+#include "base/bounds.h"
+
+struct batch {
+    struct rpc *rpc;
+    Ration__V1__DecisionBatch reply;
+    size_t unfinished;
+};
+
+static void finish_one(struct decision *decision)
+{
+    struct rpc *rpc = decision->context;
+    engine_observe(rpc->engine, decision);
+    if (decision->problem)
+        rpc_fail(rpc, RPC_INVALID_ARGUMENT, "%s", decision->problem);
+    else
+        rpc_reply(rpc, &decision->reply);
+}
+
+static void decide_one(struct rpc *rpc, enum action action)
+{
+    decision_start(rpc_new_decision(rpc, rpc->request, action, finish_one, rpc), NULL);
+}
+
+void limiter_check(struct rpc *rpc)
+{
+    decide_one(rpc, ACTION_CHECK);
+}
+
+void limiter_consume(struct rpc *rpc)
+{
+    decide_one(rpc, ACTION_CONSUME);
+}
+
+void limiter_charge(struct rpc *rpc)
+{
+    decide_one(rpc, ACTION_CHARGE);
+}
+
+void limiter_refund(struct rpc *rpc)
+{
+    decide_one(rpc, ACTION_REFUND);
+}
+
+static void count_down(struct batch *batch)
+{
+    if (--batch->unfinished == 0)
+        rpc_reply(batch->rpc, &batch->reply);
+}
+
+static void finish_in_batch(struct decision *decision)
+{
+    struct batch *batch = decision->context;
+    engine_observe(batch->rpc->engine, decision);
+    count_down(batch);
+}
+
+void limiter_consume_batch(struct rpc *rpc)
+{
+    const Ration__V1__CallBatch *request = rpc->request;
+    if (request->n_calls > MAX_BATCH_CALLS) {
+        rpc_fail(rpc, RPC_INVALID_ARGUMENT, "calls: a batch holds at most %d, and this one has %zu",
+                 MAX_BATCH_CALLS, request->n_calls);
+        return;
+    }
+    struct batch *batch = ARENA_NEW(&rpc->arena, struct batch, 1);
+    *batch = (struct batch){rpc, RATION__V1__DECISION_BATCH__INIT, request->n_calls + 1};
+    batch->reply.n_decisions = request->n_calls;
+    batch->reply.decisions = ARENA_NEW(&rpc->arena, Decision *, request->n_calls);
+    for (size_t i = 0; i < request->n_calls; i++) {
+        struct decision *decision =
+            rpc_new_decision(rpc, request->calls[i], ACTION_CONSUME, finish_in_batch, batch);
+        batch->reply.decisions[i] = &decision->reply;
+        decision_start(decision, NULL);
+    }
+    count_down(batch);
+}

@@ -1,0 +1,87 @@
+#include "api/rpc.h"
+
+#include "base/bounds.h"
+
+static const struct {
+    const char *name;
+    unsigned status;
+} codes[] = {
+    [RPC_OK] = {"ok", 200},
+    [RPC_INVALID_ARGUMENT] = {"invalid_argument", 400},
+    [RPC_DEADLINE_EXCEEDED] = {"deadline_exceeded", 504},
+    [RPC_NOT_FOUND] = {"not_found", 404},
+    [RPC_ALREADY_EXISTS] = {"already_exists", 409},
+    [RPC_PERMISSION_DENIED] = {"permission_denied", 403},
+    [RPC_RESOURCE_EXHAUSTED] = {"resource_exhausted", 429},
+    [RPC_FAILED_PRECONDITION] = {"failed_precondition", 400},
+    [RPC_UNIMPLEMENTED] = {"unimplemented", 501},
+    [RPC_INTERNAL] = {"internal", 500},
+    [RPC_UNAVAILABLE] = {"unavailable", 503},
+    [RPC_UNAUTHENTICATED] = {"unauthenticated", 401},
+};
+
+const char *rpc_code_name(enum rpc_code code)
+{
+    return codes[code].name;
+}
+
+unsigned rpc_code_status(enum rpc_code code)
+{
+    return codes[code].status;
+}
+
+void rpc_write_error(struct buffer *out, enum rpc_code code, const char *message)
+{
+    buffer_printf(out, "{\"code\":\"%s\",\"message\":\"", rpc_code_name(code));
+    escape_json(out, text_of(message));
+    buffer_add_string(out, "\"}");
+}
+
+const struct method *method_find(const struct method *methods, struct text path)
+{
+    for (; methods->handle; methods++)
+        if (text_equal(methods->path, path))
+            return methods;
+    return NULL;
+}
+
+void rpc_reply(struct rpc *rpc, const void *reply)
+{
+    rpc->code = RPC_OK;
+    rpc->reply = reply;
+    rpc->finish(rpc);
+}
+
+void rpc_fail(struct rpc *rpc, enum rpc_code code, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    rpc->message = arena_vprintf(&rpc->arena, format, arguments);
+    va_end(arguments);
+    rpc->code = code;
+    rpc->finish(rpc);
+}
+
+void rpc_fail_unreadable(struct rpc *rpc, enum rpc_code code, const char *problem)
+{
+    if (rpc->method && rpc->method->refuse)
+        rpc->method->refuse(rpc, problem);
+    else
+        rpc_fail(rpc, code, "%s", problem);
+}
+
+void rpc_fail_oversized(struct rpc *rpc)
+{
+    rpc_fail_unreadable(
+        rpc, RPC_RESOURCE_EXHAUSTED,
+        arena_printf(&rpc->arena, "the message is larger than %lu MiB", MAX_MESSAGE_BYTES / MIB));
+}
+
+struct decision *rpc_new_decision(struct rpc *rpc, const Call *call, enum action action,
+                                  void (*done)(struct decision *decision), void *context)
+{
+    struct decision *decision = decision_new(&rpc->engine->decider, &rpc->arena, call, action);
+    decision->done = done;
+    decision->context = context;
+    return decision;
+}

@@ -1,0 +1,56 @@
+#include "cli/simulation.h"
+
+#include "base/memory.h"
+#include "store/counters.h"
+
+#include <sodium.h>
+
+#define CALLS_PER_EXPIRED_SHARD 1024
+
+void simulation_init(struct simulation *simulation, struct policy *policy)
+{
+    *simulation = (struct simulation){
+        .directory = {.policy = policy},
+        .clock = {.is_manual = true},
+        .store = {counters_create(INT64_MAX), &simulation->clock, NULL, simulation->secret},
+        .decider = {.directory = &simulation->directory, .session = {.store = &simulation->store}},
+    };
+    randombytes_buf(simulation->secret, sizeof simulation->secret);
+}
+
+void simulation_free(struct simulation *simulation)
+{
+    decider_free(&simulation->decider);
+    counters_free(simulation->store.counters);
+    policy_free(simulation->directory.policy);
+}
+
+void simulation_reload(struct simulation *simulation, struct policy *policy)
+{
+    policy_free(atomic_exchange(&simulation->directory.policy, policy));
+}
+
+void simulation_advance(struct simulation *simulation, uint64_t at_ms)
+{
+    at_ms = MAX(at_ms, simulation->clock.manual.wall_ms);
+    simulation->clock.manual = (struct instant){at_ms, at_ms};
+}
+
+static void do_nothing(struct decision *decision)
+{
+    (void)decision;
+}
+
+const struct decision *simulation_decide(struct simulation *simulation, struct arena *arena,
+                                         const struct step *step)
+{
+    simulation_advance(simulation, step->at_ms);
+    if (++simulation->call_count % CALLS_PER_EXPIRED_SHARD == 0)
+        counters_expire(simulation->store.counters, 1, simulation->clock.manual.steady_ms);
+    const Call *call = step->call ? step->call : message_new(arena, &ration__v1__call__descriptor);
+    struct decision *decision = decision_new(&simulation->decider, arena, call, step->action);
+    decision->done = do_nothing;
+    decision_start(decision, step->problem);
+    store_flush(&simulation->decider.session);
+    return decision;
+}

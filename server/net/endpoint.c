@@ -1,0 +1,88 @@
+#include "net/endpoint.h"
+
+#include "base/address.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <unistd.h>
+
+#define KEEPALIVE_IDLE_SECONDS 60
+#define KEEPALIVE_INTERVAL_SECONDS 10
+
+const char *endpoint_parse(struct arena *arena, const char *text, const char *usual_port,
+                           struct endpoint *endpoint)
+{
+    struct text rest = text_trim(text_of(text));
+    struct text host = TEXT("127.0.0.1");
+    uint64_t port;
+    if (text_take_prefix(&rest, "[")) {
+        host = text_take_until(&rest, ']');
+        text_take_prefix(&rest, ":");
+    } else if (rest.size && !text_to_number(rest, &port)) {
+        host = text_or(text_take_until(&rest, ':'), TEXT("0.0.0.0"));
+    }
+    if (!text_to_number(text_or(rest, text_of(usual_port)), &port) || port > UINT16_MAX)
+        return "write it as HOST:PORT, such as 127.0.0.1:8470 or [::1]:8470";
+
+    struct addrinfo *found;
+    int error = getaddrinfo(arena_copy(arena, host).data, arena_printf(arena, "%lu", port),
+                            &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    if (error)
+        return gai_strerror(error);
+    /* For "localhost", clients mostly mean IPv4. */
+    const struct addrinfo *chosen = found;
+    for (const struct addrinfo *each = found; each && chosen->ai_family != AF_INET;
+         each = each->ai_next)
+        chosen = each->ai_family == AF_INET ? each : chosen;
+    endpoint->size = chosen->ai_addrlen;
+    memcpy(&endpoint->address, chosen->ai_addr, chosen->ai_addrlen);
+    freeaddrinfo(found);
+    return NULL;
+}
+
+const char *endpoint_format(struct arena *arena, const struct endpoint *endpoint)
+{
+    char host[NI_MAXHOST];
+    char port[NI_MAXSERV];
+    getnameinfo(&endpoint->address.any, endpoint->size, host, sizeof host, port, sizeof port,
+                NI_NUMERICHOST | NI_NUMERICSERV);
+    return arena_printf(arena, endpoint->address.any.sa_family == AF_INET6 ? "[%s]:%s" : "%s:%s",
+                        host, port);
+}
+
+bool endpoint_is_loopback(const struct endpoint *endpoint)
+{
+    struct arena arena = {0};
+    struct address address;
+    bool is_loopback = address_parse(text_of(endpoint_format(&arena, endpoint)), &address) &&
+                       address_is_loopback(&address);
+    arena_free(&arena);
+    return is_loopback;
+}
+
+static void set_option(int fd, int level, int option, int value)
+{
+    setsockopt(fd, level, option, &value, sizeof value);
+}
+
+int endpoint_listen(struct endpoint *endpoint)
+{
+    int fd = socket(endpoint->address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -1;
+    set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    /* Accepted sockets inherit these. Keepalive clears out the connections of hosts that are gone.
+     */
+    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_SECONDS);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_INTERVAL_SECONDS);
+    if (bind(fd, &endpoint->address.any, endpoint->size) == 0 && listen(fd, SOMAXCONN) == 0 &&
+        getsockname(fd, &endpoint->address.any, &endpoint->size) == 0)
+        return fd;
+    int error = errno;
+    close(fd);
+    errno = error;
+    return -1;
+}

@@ -1,0 +1,210 @@
+#include "net/grpc_server.h"
+
+#include "base/bounds.h"
+#include "base/memory.h"
+#include "net/grpc_session.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define READ_BYTES (64 * KIB)
+#define WRITE_BYTES (256 * KIB)
+
+struct connection {
+    LIST_ENTRY(connection) link;
+    struct grpc_server *server;
+    struct peer peer;
+    uv_poll_t poll;
+    int awaited;
+    struct tls tls;
+    struct grpc_session *session; /* made on the first bytes, so a silent client costs little */
+    struct buffer unsent;
+    bool has_said_all;
+};
+
+struct grpc_server {
+    uv_loop_t *loop;
+    struct peers *peers;
+    struct grpc_pool *pool;
+    LIST_HEAD(, connection) connections;
+    struct buffer plain;
+    struct buffer wire;
+    char received[READ_BYTES];
+};
+
+static void on_ready(uv_poll_t *poll, int status, int events);
+
+static void free_connection(uv_handle_t *handle)
+{
+    free(handle->data);
+}
+
+static void close_connection(struct connection *connection)
+{
+    LIST_REMOVE(connection, link);
+    uv_close((uv_handle_t *)&connection->poll, free_connection);
+    peers_remove(connection->server->peers, &connection->peer);
+    close(connection->peer.fd);
+    if (connection->session)
+        grpc_session_free(connection->session);
+    tls_close(&connection->tls);
+    buffer_free(&connection->unsent);
+}
+
+static void await(struct connection *connection, int events)
+{
+    if (connection->awaited != events)
+        uv_poll_start(&connection->poll, events, on_ready);
+    connection->awaited = events;
+}
+
+/* Sends what the socket takes, and leaves the rest in `bytes`. */
+static bool send_bytes(struct connection *connection, struct buffer *bytes)
+{
+    ssize_t sent =
+        bytes->size ? send(connection->peer.fd, bytes->data, bytes->size, MSG_NOSIGNAL) : 0;
+    if (sent > 0)
+        buffer_drop_front(bytes, (size_t)sent);
+    return sent >= 0 || errno == EAGAIN || errno == EINTR;
+}
+
+static bool gather_output(struct connection *connection)
+{
+    struct grpc_server *server = connection->server;
+    if (!connection->session)
+        return true;
+    if (!connection->tls.session)
+        return grpc_session_send(connection->session, &server->wire, WRITE_BYTES);
+    server->plain.size = 0;
+    return grpc_session_send(connection->session, &server->plain, WRITE_BYTES) &&
+           tls_encrypt(&connection->tls, buffer_text(&server->plain), &server->wire);
+}
+
+/* One write for all the replies to one read. While some are unsent, nothing more is read. */
+static bool flush(struct connection *connection)
+{
+    struct grpc_server *server = connection->server;
+    bool has_more = true;
+    if (!send_bytes(connection, &connection->unsent))
+        return false;
+    if (!connection->unsent.size) {
+        buffer_free(&connection->unsent);
+        bool is_fine = gather_output(connection);
+        has_more = server->wire.size >= WRITE_BYTES;
+        if (!send_bytes(connection, &server->wire) || !is_fine)
+            return false;
+    }
+    if (server->wire.size)
+        buffer_add(&connection->unsent, buffer_text(&server->wire));
+    has_more |= connection->unsent.size > 0;
+    await(connection, has_more ? UV_WRITABLE : UV_READABLE);
+    if (!connection->session)
+        return true;
+
+    /* Closing with unread input would reset the connection, and could destroy the last replies. */
+    if (!has_more && !connection->has_said_all && grpc_session_is_over(connection->session))
+        connection->has_said_all = shutdown(connection->peer.fd, SHUT_WR) == 0;
+    peers_hold(server->peers, &connection->peer,
+               grpc_session_held_bytes(connection->session) + connection->unsent.capacity);
+    return true;
+}
+
+static bool decrypt(struct connection *connection, struct text *bytes)
+{
+    struct grpc_server *server = connection->server;
+    server->plain.size = 0;
+    bool is_fine = tls_decrypt(&connection->tls, *bytes, &server->plain, &server->wire);
+    *bytes = buffer_text(&server->plain);
+    if (!is_fine)
+        send_bytes(connection, &server->wire); /* the alert that says why */
+    return is_fine;
+}
+
+static bool receive(struct connection *connection)
+{
+    struct grpc_server *server = connection->server;
+    struct engine *engine = server->peers->engine;
+    ssize_t size = recv(connection->peer.fd, server->received, sizeof server->received, 0);
+    if (size <= 0 || connection->has_said_all)
+        return size > 0 || (size < 0 && (errno == EAGAIN || errno == EINTR));
+
+    struct grpc_input input = {{server->received, (size_t)size}, uv_hrtime(), false};
+    if (connection->tls.session && !decrypt(connection, &input.bytes))
+        return false;
+    if (!input.bytes.size)
+        return flush(connection);
+    if (!connection->session)
+        connection->session = grpc_session_create(server->pool);
+    input.has_certificate = tls_is_peer_verified(&connection->tls);
+    long calls = grpc_session_receive(connection->session, &input);
+    engine_flush(engine);
+    if (calls > 0) {
+        peers_prove(server->peers, &connection->peer);
+        tally_latency(&engine->tally, PROTOCOL_GRPC, uv_hrtime() - input.now_ns, (uint64_t)calls);
+    }
+    return flush(connection) && calls >= 0;
+}
+
+static void on_ready(uv_poll_t *poll, int status, int events)
+{
+    struct connection *connection = poll->data;
+    connection->server->wire.size = 0;
+    bool is_shed = !connection->peer.list;
+    if (status < 0 || is_shed || !(events & UV_READABLE ? receive(connection) : flush(connection)))
+        close_connection(connection);
+}
+
+struct grpc_server *grpc_server_create(uv_loop_t *loop, struct peers *peers)
+{
+    struct grpc_server *server = must(calloc(1, sizeof *server));
+    server->loop = loop;
+    server->peers = peers;
+    server->pool = grpc_pool_create(peers->engine);
+    return server;
+}
+
+void grpc_server_free(struct grpc_server *server)
+{
+    grpc_pool_free(server->pool);
+    buffer_free(&server->plain);
+    buffer_free(&server->wire);
+    free(server);
+}
+
+void grpc_server_adopt(struct grpc_server *server, int fd, struct tls_identity *identity)
+{
+    struct connection *connection = must(calloc(1, sizeof *connection));
+    if (uv_poll_init_socket(server->loop, &connection->poll, fd) != 0) {
+        close(fd);
+        free(connection);
+        return;
+    }
+    connection->poll.data = connection;
+    connection->server = server;
+    LIST_INSERT_HEAD(&server->connections, connection, link);
+    peers_add(server->peers, &connection->peer, fd);
+    if (identity)
+        tls_open(&connection->tls, identity);
+    await(connection, UV_READABLE);
+}
+
+void grpc_server_stop(struct grpc_server *server, enum grpc_stop_step step)
+{
+    for (struct connection *connection = LIST_FIRST(&server->connections), *next; connection;
+         connection = next) {
+        next = LIST_NEXT(connection, link);
+        server->wire.size = 0;
+        bool stays = connection->session && step != GRPC_CLOSE;
+        if (stays)
+            (step == GRPC_ANNOUNCE_STOP ? grpc_session_announce_stop
+                                        : grpc_session_stop)(connection->session);
+        if (!stays || !flush(connection))
+            close_connection(connection);
+    }
+}
+
+bool grpc_server_is_idle(const struct grpc_server *server)
+{
+    return LIST_EMPTY(&server->connections);
+}

@@ -1,0 +1,25 @@
+/* One worker's gRPC connections: sockets and TLS. */
+#pragma once
+
+#include "net/peers.h"
+#include "net/tls.h"
+
+#include <uv.h>
+
+struct grpc_server;
+
+struct grpc_server *grpc_server_create(uv_loop_t *loop, struct peers *peers);
+/* Once it has no connections, and the loop has ended. */
+void grpc_server_free(struct grpc_server *server);
+
+/* Takes over the socket. `identity` is NULL for plain text. */
+void grpc_server_adopt(struct grpc_server *server, int fd, struct tls_identity *identity);
+
+enum grpc_stop_step {
+    GRPC_ANNOUNCE_STOP,
+    GRPC_TAKE_NO_MORE,
+    GRPC_CLOSE,
+};
+
+void grpc_server_stop(struct grpc_server *server, enum grpc_stop_step step);
+bool grpc_server_is_idle(const struct grpc_server *server);

@@ -1,0 +1,22 @@
+/* One worker's HTTP/1.1 connections: a libmicrohttpd daemon, run from the worker's loop. */
+#pragma once
+
+#include "net/peers.h"
+#include "net/tls.h"
+
+#include <uv.h>
+
+struct http_server;
+
+/* NULL if libmicrohttpd cannot start. */
+struct http_server *http_server_create(uv_loop_t *loop, struct peers *peers, bool is_admin,
+                                       bool has_tls);
+
+/* Takes over the socket. `identity` is NULL for plain text. */
+void http_server_adopt(struct http_server *server, int fd, struct tls_identity *identity);
+
+/* No request is under way. */
+bool http_server_is_idle(const struct http_server *server);
+
+/* Closes every connection. Free it once the loop has ended. */
+void http_server_close(struct http_server *server);

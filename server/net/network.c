@@ -1,0 +1,135 @@
+#include "net/network.h"
+
+#include "base/bounds.h"
+#include "base/log.h"
+#include "base/memory.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+/* Kept back from connections: for files, for each worker's loop, and for the connections that are
+ * accepted while others are still being shed. */
+#define RESERVED_DESCRIPTORS 32
+#define DESCRIPTORS_PER_WORKER 6
+#define OVERLAP_CONNECTIONS 8
+#define ACCEPTS_PER_TURN 64
+
+const char *const port_names[PORT_COUNT] = {"http", "grpc", "admin"};
+
+static size_t connections_allowed(size_t worker_count)
+{
+    struct rlimit files;
+    getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+    size_t reserved =
+        RESERVED_DESCRIPTORS + OVERLAP_CONNECTIONS + DESCRIPTORS_PER_WORKER * worker_count;
+    return MIN(MAX(files.rlim_cur, reserved + 1) - reserved, MAX_CONNECTIONS);
+}
+
+static bool start_listeners(struct network *network)
+{
+    for (int port = 0; port < PORT_COUNT; port++) {
+        network->listeners[port] = endpoint_listen(&network->endpoints[port]);
+        if (network->listeners[port] >= 0)
+            continue;
+        struct arena arena = {0};
+        const char *cause = strerror(errno);
+        log_error("cannot listen on %s: %s; choose another address with --%s",
+                  endpoint_format(&arena, &network->endpoints[port]), cause, port_names[port]);
+        arena_free(&arena);
+        return false;
+    }
+    return true;
+}
+
+bool network_start(struct network *network)
+{
+    struct service *service = network->service;
+    size_t count = network->thread_count + 1;
+    network->max_connections = connections_allowed(count);
+    network->workers = (struct worker **)must(calloc(count, sizeof(struct worker *)));
+    service->engines = (struct engine **)must(calloc(count, sizeof(struct engine *)));
+    for (int port = 0; port < PORT_COUNT; port++)
+        network->listeners[port] = -1;
+    if (!start_listeners(network))
+        return false;
+    while (network->worker_count < count) {
+        struct worker *worker = worker_start(service, &network->identity,
+                                             network->worker_count == network->thread_count);
+        if (!worker) {
+            log_error("cannot start a worker thread: %s", strerror(errno));
+            return false;
+        }
+        network->workers[network->worker_count++] = worker;
+        service->engines[service->engine_count++] = worker_engine(worker);
+    }
+    return true;
+}
+
+/* In turn, since SO_REUSEPORT spreads a few long gRPC connections badly. False if there is no room
+ * for more just now. */
+static bool deal_connections(struct network *network, enum port port)
+{
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        size_t open_count = network->service->connection_count;
+        if (open_count >= network->max_connections + OVERLAP_CONNECTIONS)
+            return false;
+        int fd = accept4(network->listeners[port], NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd < 0)
+            return errno == EAGAIN || errno == ECONNABORTED;
+        size_t index = port == PORT_ADMIN ? network->thread_count
+                                          : network->dealt[port]++ % network->thread_count;
+        worker_deal(network->workers[index],
+                    (struct arrival){fd, port, open_count >= network->max_connections});
+    }
+    return true;
+}
+
+/* The worker that got the last connection may have had none to shed. */
+static void make_room(struct network *network)
+{
+    poll(NULL, 0, 1);
+    if (network->service->connection_count >= network->max_connections + OVERLAP_CONNECTIONS)
+        worker_deal(network->workers[network->next_to_shed++ % network->worker_count],
+                    (struct arrival){.fd = -1, .must_make_room = true});
+}
+
+void network_accept_until(struct network *network, int fd)
+{
+    struct pollfd watched[PORT_COUNT + 1] = {[PORT_COUNT] = {fd, POLLIN, 0}};
+    for (int port = 0; port < PORT_COUNT; port++)
+        watched[port] = (struct pollfd){network->listeners[port], POLLIN, 0};
+    while (!watched[PORT_COUNT].revents) {
+        poll(watched, COUNT_OF(watched), -1);
+        for (enum port port = 0; port < PORT_COUNT; port++)
+            if (watched[port].revents && !deal_connections(network, port))
+                make_room(network);
+    }
+}
+
+void network_quiesce(struct network *network)
+{
+    for (size_t i = 0; i < network->worker_count; i++)
+        worker_await_turn(network->workers[i]);
+}
+
+void network_stop(struct network *network)
+{
+    network->service->is_stopping = true;
+    for (int port = 0; port < PORT_COUNT; port++)
+        if (network->listeners[port] >= 0)
+            close(network->listeners[port]);
+    for (size_t i = 0; i < network->worker_count; i++)
+        worker_begin_stop(network->workers[i]);
+    /* The admin worker first, since it may be waiting for the others' turns. */
+    for (size_t i = network->worker_count; i-- > 0;)
+        worker_join(network->workers[i]);
+    for (size_t i = 0; i < network->worker_count; i++)
+        worker_free(network->workers[i]);
+    free((void *)network->workers);
+    free((void *)network->service->engines);
+}

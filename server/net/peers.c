@@ -1,0 +1,89 @@
+#include "net/peers.h"
+
+#include "base/bounds.h"
+#include "base/log.h"
+
+#include <sys/socket.h>
+
+void peers_init(struct peers *peers, struct engine *engine)
+{
+    *peers = (struct peers){.engine = engine};
+    TAILQ_INIT(&peers->unproven);
+    TAILQ_INIT(&peers->proven);
+}
+
+static void move(struct peer *peer, struct peer_list *list)
+{
+    if (peer->list)
+        TAILQ_REMOVE(peer->list, peer, link);
+    if (list)
+        TAILQ_INSERT_TAIL(list, peer, link);
+    peer->list = list;
+}
+
+static void forget(struct peers *peers, struct peer *peer)
+{
+    move(peer, NULL);
+    peers->held_bytes -= peer->held_bytes;
+    peer->held_bytes = 0;
+}
+
+void peers_add(struct peers *peers, struct peer *peer, int fd)
+{
+    *peer = (struct peer){.fd = fd};
+    move(peer, &peers->unproven);
+    peers->engine->service->connection_count++;
+}
+
+void peers_remove(struct peers *peers, struct peer *peer)
+{
+    forget(peers, peer);
+    peers->engine->service->connection_count--;
+}
+
+void peers_prove(struct peers *peers, struct peer *peer)
+{
+    if (peer->list)
+        move(peer, &peers->proven);
+}
+
+static void shed(struct peers *peers, struct peer *peer)
+{
+    forget(peers, peer);
+    shutdown(peer->fd, SHUT_RDWR);
+    tally_event(&peers->engine->tally, EVENT_CONNECTION_SHED);
+}
+
+static struct peer *heaviest(const struct peer_list *list, struct peer *so_far)
+{
+    for (struct peer *peer = TAILQ_FIRST(list); peer; peer = TAILQ_NEXT(peer, link))
+        if (peer->held_bytes > so_far->held_bytes)
+            so_far = peer;
+    return so_far;
+}
+
+void peers_hold(struct peers *peers, struct peer *peer, size_t held_bytes)
+{
+    if (!peer->list)
+        return;
+    peers->held_bytes += held_bytes - peer->held_bytes;
+    peer->held_bytes = held_bytes;
+    while (peers->held_bytes > MAX_BUFFERED_BYTES) {
+        struct peer *victim = heaviest(&peers->proven, heaviest(&peers->unproven, peer));
+        log_warning(
+            "closed a connection that held %zu bytes of unfinished requests and unread replies",
+            victim->held_bytes);
+        shed(peers, victim);
+    }
+}
+
+void peers_shed_idlest(struct peers *peers)
+{
+    struct peer *victim =
+        TAILQ_FIRST(TAILQ_EMPTY(&peers->unproven) ? &peers->proven : &peers->unproven);
+    if (!victim)
+        return;
+    log_warning(
+        "out of file descriptors, so closed the idlest connection; raise the limit on open files");
+    shed(peers, victim);
+}
