@@ -1,0 +1,13 @@
+# Gives ration::ration, and ration::static, which needs the development files of its libraries.
+include(CMakeFindDependencyMacro)
+find_dependency(Threads)
+find_package(PkgConfig QUIET)
+if(PkgConfig_FOUND)
+  pkg_check_modules(PROTOBUF_C QUIET IMPORTED_TARGET libprotobuf-c)
+  pkg_check_modules(NGHTTP2 QUIET IMPORTED_TARGET libnghttp2)
+  pkg_check_modules(GNUTLS QUIET IMPORTED_TARGET gnutls)
+endif()
+include(${CMAKE_CURRENT_LIST_DIR}/ration-shared.cmake)
+if(PROTOBUF_C_FOUND AND NGHTTP2_FOUND AND GNUTLS_FOUND)
+  include(${CMAKE_CURRENT_LIST_DIR}/ration-static.cmake)
+endif()

@@ -1,0 +1,159 @@
+/* From a reply, or the lack of one, to decisions. */
+#include "request.h"
+
+#include <ration/v1/ration.pb-c.h>
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define ALIGNMENT 16
+#define BLOCK_BYTES 4000
+
+/* The decisions of one reply share a chain of blocks, whose first counts them. */
+struct block {
+    struct block *next;
+    size_t room;
+    size_t used;
+    atomic_size_t owners;
+    _Alignas(ALIGNMENT) char bytes[];
+};
+
+static struct block *new_block(size_t room)
+{
+    struct block *block = malloc(sizeof *block + room);
+    if (block)
+        *block = (struct block){.room = room};
+    return block;
+}
+
+static void *allocate(void *context, size_t size)
+{
+    struct block *first = context;
+    struct block *block = first->next ? first->next : first;
+    size = (size + ALIGNMENT - 1) & ~(size_t)(ALIGNMENT - 1);
+    if (block->room - block->used < size) {
+        block = new_block(size + 2 * block->room);
+        if (!block)
+            return NULL;
+        block->next = first->next;
+        first->next = block;
+    }
+    block->used += size;
+    return block->bytes + block->used - size;
+}
+
+static void keep(void *context, void *pointer)
+{
+    (void)context, (void)pointer;
+}
+
+static void free_blocks(struct block *block)
+{
+    for (struct block *next; block; block = next) {
+        next = block->next;
+        free(block);
+    }
+}
+
+void ration_release(struct ration_decision *decision)
+{
+    struct block *memory = decision->memory;
+    if (memory && --memory->owners == 0)
+        free_blocks(memory);
+    decision->memory = NULL;
+}
+
+void ration_decide_alone(struct ration_decision *decision, enum ration_error error,
+                         const char *reason, bool fail_open)
+{
+    bool is_allowed = fail_open && error == RATION_UNAVAILABLE;
+    *decision = (struct ration_decision){
+        .allowed = is_allowed,
+        .status = is_allowed                     ? 200
+                  : error == RATION_UNAVAILABLE  ? 503
+                  : error == RATION_INVALID_CALL ? 400
+                                                 : 500,
+        .error = error,
+        .outcome = error == RATION_INVALID_CALL ? RATION_MALFORMED : RATION_NO_ANSWER,
+        .body = "",
+        .holder = "",
+        .key_id = "",
+        .plan = "",
+        .reason = reason,
+    };
+}
+
+static bool convert(struct block *memory, const Ration__V1__Decision *reply,
+                    struct ration_decision *decision)
+{
+    struct ration_limit *limits = allocate(memory, reply->n_limits * sizeof *limits);
+    struct ration_header *headers = allocate(memory, reply->n_headers * sizeof *headers);
+    if (!limits || !headers || !reply->outcome)
+        return false;
+    for (size_t i = 0; i < reply->n_limits; i++) {
+        const Ration__V1__LimitState *limit = reply->limits[i];
+        limits[i] = (struct ration_limit){limit->name,     limit->limit,    limit->remaining,
+                                          limit->reset_ms, limit->exceeded, limit->shadow};
+    }
+    for (size_t i = 0; i < reply->n_headers; i++)
+        headers[i] = (struct ration_header){reply->headers[i]->name, reply->headers[i]->value};
+    enum ration_outcome outcome = (enum ration_outcome)reply->outcome;
+    *decision = (struct ration_decision){
+        .allowed = outcome == RATION_ALLOWED,
+        .status = reply->status,
+        .error = outcome == RATION_MALFORMED ? RATION_INVALID_CALL : RATION_OK,
+        .outcome = outcome,
+        .retry_after_ms = reply->retry_after_ms,
+        .decided_at_ms = reply->decided_at_ms,
+        .limits = limits,
+        .limit_count = reply->n_limits,
+        .headers = headers,
+        .header_count = reply->n_headers,
+        .body = reply->body,
+        .holder = reply->holder,
+        .key_id = reply->key_id,
+        .plan = reply->plan,
+        .reason = reply->reason,
+    };
+    return true;
+}
+
+static bool decode(struct block *memory, const struct request *request)
+{
+    const struct bytes *frame = &request->reply;
+    if (frame->size < FRAME_PREFIX_BYTES || frame->data[0])
+        return false;
+    ProtobufCAllocator allocator = {allocate, keep, memory};
+    const uint8_t *bytes = frame->data + FRAME_PREFIX_BYTES;
+    size_t size = frame->size - FRAME_PREFIX_BYTES;
+    if (request->rpc != RATION_CONSUME_BATCH) {
+        const Ration__V1__Decision *reply = ration__v1__decision__unpack(&allocator, size, bytes);
+        return reply && convert(memory, reply, request->decisions);
+    }
+    const Ration__V1__DecisionBatch *batch =
+        ration__v1__decision_batch__unpack(&allocator, size, bytes);
+    bool is_fine = batch && batch->n_decisions == request->count;
+    for (size_t i = 0; is_fine && i < request->count; i++)
+        is_fine = convert(memory, batch->decisions[i], &request->decisions[i]);
+    return is_fine;
+}
+
+void ration_request_decide(struct request *request, bool fail_open)
+{
+    struct block *memory = request->count ? new_block(BLOCK_BYTES) : NULL;
+    const char *reason = "out of memory";
+    if (memory && request->error) {
+        reason = memcpy(memory->bytes, request->reason, sizeof request->reason);
+    } else if (!request->error && request->count && !(memory && decode(memory, request))) {
+        request->error = RATION_FAILED;
+        reason = memory ? "the server's reply makes no sense" : reason;
+    }
+    if (memory)
+        memory->owners = request->count;
+    for (size_t i = 0; i < request->count; i++) {
+        if (request->error)
+            ration_decide_alone(&request->decisions[i], request->error, reason, fail_open);
+        request->decisions[i].memory = memory;
+    }
+}

@@ -1,0 +1,253 @@
+/* Deadlines, retries, backoff and failover. */
+#include "client.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <time.h>
+
+#define GRPC_INVALID_ARGUMENT 3
+#define GRPC_PERMISSION_DENIED 7
+#define GRPC_RESOURCE_EXHAUSTED 8
+#define GRPC_UNAVAILABLE 14
+#define GRPC_UNAUTHENTICATED 16
+
+#define FIRST_BACKOFF_MS 10
+#define MAX_BACKOFF_MS 1000
+#define MAX_BACKOFF_TIMEOUTS 8
+
+uint64_t ration_now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+static void end(ration_client *client, struct request_list *list, struct request *request,
+                enum ration_error error)
+{
+    TAILQ_REMOVE(list, request, link);
+    TAILQ_INSERT_TAIL(&client->ended, request, link);
+    request->error = error;
+}
+
+static void give_up(ration_client *client, struct request_list *list, struct request *request,
+                    const char *reason)
+{
+    snprintf(request->reason, sizeof request->reason, "%s", reason);
+    end(client, list, request, RATION_UNAVAILABLE);
+}
+
+/* Its idempotency key makes this safe even if the server did charge it. */
+static void retry(ration_client *client, struct request *request)
+{
+    if (request->tries > 2 * client->server_count) {
+        give_up(client, &client->sent, request,
+                *client->last_problem ? client->last_problem
+                                      : "the server keeps dropping the call");
+        return;
+    }
+    TAILQ_REMOVE(&client->sent, request, link);
+    request->stream = 0;
+    struct request *later = TAILQ_FIRST(&client->waiting);
+    while (later && later->deadline_ms < request->deadline_ms)
+        later = TAILQ_NEXT(later, link);
+    if (later)
+        TAILQ_INSERT_BEFORE(later, request, link);
+    else
+        TAILQ_INSERT_TAIL(&client->waiting, request, link);
+}
+
+static void on_stream_end(void *context, struct request *request)
+{
+    ration_client *client = context;
+    int status = request->grpc_status;
+    if (status < 0 || status == GRPC_UNAVAILABLE) {
+        client->channel.is_draining = true;
+        retry(client, request);
+        return;
+    }
+    client->has_answered = true;
+    client->servers[client->current].failures = 0;
+    end(client, &client->sent, request,
+        status == 0                                                            ? RATION_OK
+        : status == GRPC_INVALID_ARGUMENT || status == GRPC_RESOURCE_EXHAUSTED ? RATION_INVALID_CALL
+        : status == GRPC_UNAUTHENTICATED || status == GRPC_PERMISSION_DENIED   ? RATION_DENIED
+                                                                               : RATION_FAILED);
+}
+
+/* Trying a silent server costs a call its whole wait, so it is left alone for longer. */
+static void back_off(ration_client *client, struct server *server, bool is_silent, uint64_t now_ms)
+{
+    uint64_t first_ms = is_silent ? client->timeout_ms : FIRST_BACKOFF_MS;
+    uint64_t most_ms = is_silent ? first_ms * MAX_BACKOFF_TIMEOUTS : MAX_BACKOFF_MS;
+    uint64_t wait_ms = MIN(first_ms << MIN(server->failures, 16), most_ms);
+    server->failures++;
+    server->retry_at_ms = now_ms + wait_ms + (client->keys.random[0] ^ now_ms) % (wait_ms / 4 + 1);
+}
+
+static void drop_connection(ration_client *client, const char *problem, bool is_silent,
+                            uint64_t now_ms)
+{
+    struct server *server = &client->servers[client->current];
+    snprintf(client->last_problem, sizeof client->last_problem, "%s: %s", server->authority,
+             problem);
+    ration_channel_close(&client->channel);
+    client->is_open = false;
+    /* One that has worked may only have been closed for being idle. */
+    if (is_silent || !client->has_answered)
+        back_off(client, server, is_silent, now_ms);
+    while (!TAILQ_EMPTY(&client->sent))
+        retry(client, TAILQ_LAST(&client->sent, request_list));
+}
+
+static void connect_or_give_up(ration_client *client, uint64_t now_ms)
+{
+    for (size_t i = 0; i < client->server_count;
+         i++, client->current = (client->current + 1) % client->server_count) {
+        const struct server *server = &client->servers[client->current];
+        if (server->retry_at_ms > now_ms)
+            continue;
+        client->channel = (struct channel){
+            .authority = server->authority,
+            .authorization = client->authorization,
+            .on_end = on_stream_end,
+            .context = client,
+        };
+        ration_channel_open(&client->channel, &server->target);
+        client->is_open = true;
+        client->has_answered = false;
+        client->silent_since_ms = now_ms;
+        return;
+    }
+    while (!TAILQ_EMPTY(&client->waiting))
+        give_up(client, &client->waiting, TAILQ_FIRST(&client->waiting), client->last_problem);
+}
+
+static bool is_busy(const ration_client *client)
+{
+    return !TAILQ_EMPTY(&client->sent) || !TAILQ_EMPTY(&client->waiting);
+}
+
+/* With other servers to try, part of a call's time is kept for them. */
+static uint64_t patience_ends_ms(const ration_client *client)
+{
+    return client->silent_since_ms + MAX(client->timeout_ms / MIN(client->server_count, 3), 1);
+}
+
+static void check_connection(ration_client *client, uint64_t now_ms)
+{
+    const struct channel *channel = &client->channel;
+    if (channel->transport.problem)
+        drop_connection(client, channel->transport.problem, false, now_ms);
+    else if (channel->is_draining && !channel->stream_count)
+        drop_connection(client, "the server is stopping", false, now_ms);
+    else if (is_busy(client) && now_ms >= patience_ends_ms(client))
+        drop_connection(client, "no answer in time", true, now_ms);
+}
+
+static void expire(ration_client *client, struct request_list *list, uint64_t now_ms)
+{
+    for (struct request *request;
+         (request = TAILQ_FIRST(list)) && request->deadline_ms <= now_ms;) {
+        if (request->stream)
+            ration_channel_cancel(&client->channel, request);
+        give_up(client, list, request, "no answer in time");
+    }
+}
+
+static void send_waiting(ration_client *client)
+{
+    for (struct request *request;
+         (request = TAILQ_FIRST(&client->waiting)) && ration_channel_has_room(&client->channel);) {
+        ration_channel_send(&client->channel, request);
+        if (!request->stream)
+            break;
+        request->tries++;
+        TAILQ_REMOVE(&client->waiting, request, link);
+        TAILQ_INSERT_TAIL(&client->sent, request, link);
+    }
+    ration_channel_flush(&client->channel);
+}
+
+static void drive(ration_client *client)
+{
+    uint64_t now_ms = ration_now_ms();
+    if (client->is_open)
+        check_connection(client, now_ms);
+    expire(client, &client->sent, now_ms);
+    expire(client, &client->waiting, now_ms);
+    do {
+        if (!client->is_open && !TAILQ_EMPTY(&client->waiting))
+            connect_or_give_up(client, now_ms);
+        if (client->is_open) {
+            send_waiting(client);
+            check_connection(client, now_ms);
+        }
+    } while (!client->is_open && !TAILQ_EMPTY(&client->waiting));
+}
+
+static void deliver(ration_client *client)
+{
+    for (struct request *request; (request = TAILQ_FIRST(&client->ended));) {
+        TAILQ_REMOVE(&client->ended, request, link);
+        ration_request_decide(request, client->fail_open);
+        request->is_done = true;
+        if (!request->callback)
+            continue;
+        request->callback(request->context, request->decisions, request->count);
+        for (size_t i = 0; i < request->count; i++)
+            ration_release(&request->decisions[i]);
+        free(request->decisions);
+        ration_request_free(request);
+    }
+}
+
+void ration_engine_add(ration_client *client, struct request *request)
+{
+    uint64_t now_ms = ration_now_ms();
+    if (!is_busy(client))
+        client->silent_since_ms = now_ms;
+    request->deadline_ms = now_ms + client->timeout_ms;
+    TAILQ_INSERT_TAIL(&client->waiting, request, link);
+}
+
+void ration_engine_advance(ration_client *client, bool may_read)
+{
+    client->is_advancing = true;
+    if (may_read && client->is_open && ration_channel_receive(&client->channel))
+        client->silent_since_ms = ration_now_ms();
+    deliver(client);
+    drive(client);
+    /* What these callbacks start waits for the next turn, or failing calls could loop for ever. */
+    client->is_advancing = false;
+    deliver(client);
+    ration_readiness_update(client);
+}
+
+struct pollfd ration_engine_wait(const ration_client *client, uint64_t *until_ms)
+{
+    const struct request *sent = TAILQ_FIRST(&client->sent);
+    const struct request *waiting = TAILQ_FIRST(&client->waiting);
+    *until_ms =
+        MIN(sent ? sent->deadline_ms : UINT64_MAX, waiting ? waiting->deadline_ms : UINT64_MAX);
+    if (!client->is_open)
+        return (struct pollfd){.fd = -1};
+    if (is_busy(client))
+        *until_ms = MIN(*until_ms, patience_ends_ms(client));
+    return ration_transport_wait(&client->channel.transport, client->channel.unsent.size > 0);
+}
+
+void ration_engine_stop(ration_client *client)
+{
+    if (client->is_open)
+        ration_channel_close(&client->channel);
+    client->is_open = false;
+    client->server_count = 0; /* so that no callback starts another */
+    TAILQ_CONCAT(&client->waiting, &client->sent, link);
+    for (struct request *request; (request = TAILQ_FIRST(&client->waiting));) {
+        snprintf(request->reason, sizeof request->reason, "the client was closed");
+        end(client, &client->waiting, request, RATION_FAILED);
+    }
+    deliver(client);
+}

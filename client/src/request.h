@@ -1,0 +1,62 @@
+/* One RPC from start to callback, and its messages. */
+#pragma once
+
+#include <ration.h>
+
+#include <sys/queue.h>
+
+#define FRAME_PREFIX_BYTES 5
+#define REASON_BYTES 240
+
+struct bytes {
+    uint8_t *data;
+    size_t size;
+    size_t capacity;
+};
+
+/* False if memory ran out. */
+bool ration_bytes_add(struct bytes *bytes, const void *data, size_t size);
+
+struct request {
+    TAILQ_ENTRY(request) link;
+    enum ration_rpc rpc;
+    size_t count;
+    uint64_t deadline_ms;
+    unsigned tries;
+    ration_callback *callback; /* NULL for a blocking call */
+    void *context;
+    struct ration_decision *decisions;
+
+    /* Of the current try. */
+    int32_t stream; /* 0 until it is sent */
+    size_t sent_bytes;
+    struct bytes reply;
+    int grpc_status; /* -1 until it is known */
+
+    enum ration_error error;
+    char reason[REASON_BYTES];
+    bool is_done;
+
+    size_t frame_size;
+    uint8_t frame[];
+};
+
+TAILQ_HEAD(request_list, request);
+
+/* Makes idempotency keys that no other client makes. */
+struct key_maker {
+    uint64_t random[2];
+    uint64_t count;
+};
+
+/* NULL if memory ran out. */
+struct request *ration_request_create(enum ration_rpc rpc, const struct ration_call *calls,
+                                      size_t count, struct key_maker *keys);
+void ration_request_free(struct request *request);
+
+/* Fills in its decisions from its reply or its error. */
+void ration_request_decide(struct request *request, bool fail_open);
+
+/* A decision that no server made. */
+void ration_decide_alone(struct ration_decision *decision, enum ration_error error,
+                         const char *reason, bool fail_open);
