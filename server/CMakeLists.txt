@@ -1,5 +1,5 @@
 pkg_check_modules(SERVER_LIBS REQUIRED IMPORTED_TARGET
-  libmicrohttpd>=0.9.75 lmdb libuv>=1.44 yaml-0.1 jansson libsodium nettle libcurl)
+  libmicrohttpd>=0.9.75 lmdb libuv>=1.44 yaml-0.1 jansson libsodium nettle zlib libcurl)
 pkg_check_modules(XXHASH REQUIRED libxxhash>=0.8)
 find_library(UNISTRING unistring REQUIRED)
 
@@ -21,6 +21,7 @@ function(embed source macro file)
     OBJECT_DEPENDS ${file} COMPILE_OPTIONS -fno-lto)
 endfunction()
 embed(api/reflection.c SERVED_DESCRIPTORS ${RATION_SERVED_DESCRIPTORS})
+embed(api/dashboard.c DASHBOARD_PAGE ${CMAKE_CURRENT_SOURCE_DIR}/api/dashboard.html)
 
 add_executable(ration_program cli/main.c)
 set_target_properties(ration_program PROPERTIES OUTPUT_NAME ration

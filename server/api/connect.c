@@ -28,9 +28,12 @@ void connect_finish(struct rpc *rpc)
 static void decode_and_handle(struct exchange *exchange)
 {
     struct rpc *rpc = &exchange->rpc;
+    struct text body = buffer_text(&exchange->body);
+    if (exchange->is_gzipped && body.size && !rpc_gunzip(rpc, &body, RPC_INVALID_ARGUMENT))
+        return;
     const char *problem;
     rpc->request = (exchange->is_json ? json_decode : message_decode)(
-        &rpc->arena, rpc->method->request, buffer_text(&exchange->body), &problem);
+        &rpc->arena, rpc->method->request, body, &problem);
     if (rpc->request)
         rpc->method->handle(rpc);
     else
@@ -45,6 +48,7 @@ void connect_begin(struct exchange *exchange)
     struct text encoding = headers_find(&exchange->headers, TEXT("Content-Encoding"));
     struct text version = headers_find(&exchange->headers, TEXT("Connect-Protocol-Version"));
     exchange->is_json = text_equal_folded(type, TEXT(JSON_TYPE));
+    exchange->is_gzipped = text_equal_folded(encoding, TEXT("gzip"));
 
     if (!text_is(exchange->method, "POST")) {
         exchange_add_header(exchange, TEXT("Allow"), TEXT("POST"));
@@ -55,10 +59,10 @@ void connect_begin(struct exchange *exchange)
         rpc_fail(rpc, RPC_INVALID_ARGUMENT,
                  "send Content-Type: " JSON_TYPE " or " PROTO_TYPE "; gRPC has a port of its own");
         exchange->status = 415;
-    } else if (encoding.size && !text_equal_folded(encoding, TEXT("identity"))) {
-        exchange_add_header(exchange, TEXT("Accept-Encoding"), TEXT("identity"));
-        rpc_fail(rpc, RPC_UNIMPLEMENTED,
-                 "compressed requests are not supported; the supported encoding is identity");
+    } else if (encoding.size && !exchange->is_gzipped &&
+               !text_equal_folded(encoding, TEXT("identity"))) {
+        exchange_add_header(exchange, TEXT("Accept-Encoding"), TEXT("gzip, identity"));
+        rpc_fail(rpc, RPC_UNIMPLEMENTED, "the supported encodings are gzip and identity");
     } else if (version.size && !text_is(version, "1")) {
         rpc_fail(rpc, RPC_INVALID_ARGUMENT, "Connect-Protocol-Version must be 1");
     } else {

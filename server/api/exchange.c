@@ -1,6 +1,6 @@
 #include "api/exchange.h"
 
-#include "base/memory.h"
+#include "base/bounds.h"
 
 struct page {
     const char *path;
@@ -40,7 +40,14 @@ static const struct page gateway_pages[] = {
     {0},
 };
 
+static void show_dashboard(struct exchange *exchange)
+{
+    dashboard_respond(exchange, 200);
+}
+
 static const struct page admin_pages[] = {
+    {"/", show_dashboard, ACCESS_ADMIN, false},
+    {"/metrics", metrics_handle, ACCESS_METRICS, false},
     {0},
 };
 
@@ -63,8 +70,12 @@ static bool is_let_in(struct exchange *exchange, enum access access, bool is_for
     if (!problem)
         return true;
     exchange_add_header(exchange, TEXT("WWW-Authenticate"), TEXT("Bearer realm=\"ration\""));
-    rpc_fail(&exchange->rpc, RPC_UNAUTHENTICATED, "%s%s", problem,
-             is_forward_auth ? " (a gateway sends its token as Ration-Token)" : "");
+    /* A browser cannot send a token by itself. The page holds no data, and asks for one. */
+    if (exchange->is_on_admin_port && text_is(exchange->path, "/"))
+        dashboard_respond(exchange, 401);
+    else
+        rpc_fail(&exchange->rpc, RPC_UNAUTHENTICATED, "%s%s", problem,
+                 is_forward_auth ? " (a gateway sends its token as Ration-Token)" : "");
     return false;
 }
 
@@ -73,6 +84,7 @@ void exchange_begin(struct exchange *exchange)
     struct rpc *rpc = &exchange->rpc;
     bool is_admin = exchange->is_on_admin_port;
     rpc->finish = connect_finish;
+    exchange->max_body_bytes = is_admin ? MAX_ADMIN_MESSAGE_BYTES : MAX_MESSAGE_BYTES;
     const struct page *page = find_page(is_admin ? admin_pages : gateway_pages, exchange->path);
     const struct method *method =
         page ? NULL : method_find(is_admin ? admin_methods : gateway_methods, exchange->path);

@@ -17,7 +17,9 @@ struct exchange {
     size_t received_bytes; /* of the body, kept or not */
 
     void (*handle)(struct exchange *exchange);
+    size_t max_body_bytes;
     bool is_json;
+    bool is_gzipped;
     bool is_proven; /* it showed a right to be here, beyond a health check */
 
     /* The response, which is complete once it has a status. Its names and values end in NUL. */
@@ -39,5 +41,7 @@ void exchange_respond(struct exchange *exchange, unsigned status, const char *co
 /* The handlers. */
 void connect_finish(struct rpc *rpc);
 void connect_begin(struct exchange *exchange);
+void dashboard_respond(struct exchange *exchange, unsigned status);
+void metrics_handle(struct exchange *exchange);
 void forward_auth_handle(struct exchange *exchange);
 void forward_auth_handle_nginx(struct exchange *exchange);

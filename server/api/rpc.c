@@ -1,6 +1,7 @@
 #include "api/rpc.h"
 
 #include "base/bounds.h"
+#include "wire/gzip.h"
 
 static const struct {
     const char *name;
@@ -70,11 +71,23 @@ void rpc_fail_unreadable(struct rpc *rpc, enum rpc_code code, const char *proble
         rpc_fail(rpc, code, "%s", problem);
 }
 
-void rpc_fail_oversized(struct rpc *rpc)
+void rpc_fail_oversized(struct rpc *rpc, size_t max_bytes)
 {
     rpc_fail_unreadable(
         rpc, RPC_RESOURCE_EXHAUSTED,
-        arena_printf(&rpc->arena, "the message is larger than %lu MiB", MAX_MESSAGE_BYTES / MIB));
+        arena_printf(&rpc->arena, "the message is larger than %lu MiB", max_bytes / MIB));
+}
+
+bool rpc_gunzip(struct rpc *rpc, struct text *bytes, enum rpc_code code_if_broken)
+{
+    struct buffer plain = {.arena = &rpc->arena};
+    bool is_whole = gunzip(*bytes, MAX_MESSAGE_BYTES, &plain);
+    *bytes = buffer_text(&plain);
+    if (plain.size > MAX_MESSAGE_BYTES)
+        rpc_fail_oversized(rpc, MAX_MESSAGE_BYTES);
+    else if (!is_whole)
+        rpc_fail_unreadable(rpc, code_if_broken, "the message is not valid gzip");
+    return is_whole && bytes->size <= MAX_MESSAGE_BYTES;
 }
 
 struct decision *rpc_new_decision(struct rpc *rpc, const Call *call, enum action action,

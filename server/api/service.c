@@ -4,6 +4,7 @@ void engine_init(struct engine *engine, struct service *service)
 {
     *engine = (struct engine){
         .service = service,
+        .feed = activity_add_feed(service->activity),
         .decider = {.directory = &service->directory, .session = {.store = &service->store}},
     };
 }
@@ -17,11 +18,13 @@ void engine_free(struct engine *engine)
 void engine_flush(struct engine *engine)
 {
     store_flush(&engine->decider.session);
+    activity_hand_over(engine->feed);
 }
 
 void engine_observe(struct engine *engine, const struct decision *decision)
 {
     tally_decision(&engine->tally, decision);
+    activity_note(engine->feed, decision);
 }
 
 const char *engine_check_access(struct engine *engine, enum access access, struct text token,

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "api/tokens.h"
+#include "manage/registry.h"
+#include "observe/activity.h"
 #include "observe/tally.h"
 #include "store/keeper.h"
 
@@ -11,6 +13,9 @@ struct service {
     struct store store;
     struct keeper *keeper;
     struct directory directory;
+    struct registry registry;
+    struct activity *activity;
+    uint64_t started_at_ms;
 
     /* Held to change the directory or its policy, and for what follows. Never while deciding. */
     pthread_mutex_t control;
@@ -38,6 +43,7 @@ struct engine {
     struct service *service;
     struct decider decider;
     struct tally tally;
+    struct activity_feed *feed;
 };
 
 void engine_init(struct engine *engine, struct service *service);

@@ -122,6 +122,21 @@ void *map_next(const struct map *map, size_t *cursor)
     return NULL;
 }
 
+static int compare_names(const void *a, const void *b)
+{
+    return text_order(*(const void *const *)a, *(const void *const *)b);
+}
+
+void **map_sorted(const struct map *map, struct arena *arena,
+                  int (*compare)(const void *, const void *))
+{
+    void **items = ARENA_NEW(arena, void *, map->count);
+    for (size_t i = 0, cursor = 0; i < map->count; i++)
+        items[i] = map_next(map, &cursor);
+    qsort((void *)items, map->count, sizeof *items, compare ? compare : compare_names);
+    return items;
+}
+
 void map_reclaim(struct map *map)
 {
     struct map_table *table = map->table;

@@ -25,6 +25,11 @@ void *map_remove(struct map *map, struct text name);
 /* The items in no order, then NULL. Start with `*cursor` at 0. */
 void *map_next(const struct map *map, size_t *cursor);
 
+/* All items, for the writer. `compare` gets pointers to two of these pointers; NULL sorts by name.
+ */
+void **map_sorted(const struct map *map, struct arena *arena,
+                  int (*compare)(const void *, const void *));
+
 /* Frees the tables that growth left behind, under the same rule as a removed item. */
 void map_reclaim(struct map *map);
 void map_free(struct map *map);

@@ -6,6 +6,7 @@
 #include <ctype.h>
 
 #define MAX_COMPARED_BYTES 48
+#define MAX_COMPARED_SLOTS 4096
 
 static bool same_letter(char a, char b)
 {
@@ -54,4 +55,13 @@ const char *suggestion_hint(const struct suggestion *suggestion, struct arena *a
     if (!suggestion->best.size)
         return "";
     return arena_printf(arena, "; did you mean %s?", quoted(arena, suggestion->best));
+}
+
+const char *suggestion_among(const struct map *names, struct text given, struct arena *arena)
+{
+    struct suggestion suggestion = {.given = given};
+    size_t cursor = 0;
+    for (const struct text *name; cursor < MAX_COMPARED_SLOTS && (name = map_next(names, &cursor));)
+        suggestion_offer(&suggestion, *name);
+    return suggestion_hint(&suggestion, arena);
 }

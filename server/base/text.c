@@ -10,6 +10,11 @@ int text_compare(struct text a, struct text b)
     return order ? order : (a.size > b.size) - (a.size < b.size);
 }
 
+int text_order(const void *a, const void *b)
+{
+    return text_compare(*(const struct text *)a, *(const struct text *)b);
+}
+
 bool text_equal_folded(struct text a, struct text b)
 {
     if (a.size != b.size)

@@ -57,6 +57,8 @@ static inline void *text_put(void *out, struct text text)
 }
 
 int text_compare(struct text a, struct text b);
+/* For qsort() and bsearch(), on anything that starts with a struct text. */
+int text_order(const void *a, const void *b);
 /* Ignores ASCII letter case. */
 bool text_equal_folded(struct text a, struct text b);
 struct text text_trim(struct text text);

@@ -64,3 +64,8 @@ __attribute__((format(printf, 2, 3))) enum exit_code usage_error(const struct ar
 extern const struct command serve_command;
 extern const struct command validate_command;
 extern const struct command replay_command;
+extern const struct command backup_command;
+/* These end in a zeroed command. */
+extern const struct command inspect_commands[];
+extern const struct command account_commands[];
+extern const struct command transfer_commands[];

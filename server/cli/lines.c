@@ -3,18 +3,14 @@
 #include "base/bounds.h"
 #include "base/escape.h"
 #include "base/log.h"
-#include "base/memory.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <uv.h>
 
 #define READ_BYTES (256 * KIB)
-#define PROGRESS_EVERY_NS 100000000
-#define CLEAR_LINE "\r\033[K"
 
 bool lines_open(struct lines *lines, const char *path, bool shows_progress)
 {
@@ -22,7 +18,7 @@ bool lines_open(struct lines *lines, const char *path, bool shows_progress)
     *lines = (struct lines){
         .name = is_input ? "standard input" : path,
         .fd = is_input ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC),
-        .shows_progress = shows_progress && isatty(STDERR_FILENO),
+        .progress = {.is_shown = shows_progress && isatty(STDERR_FILENO)},
     };
     struct stat status;
     if (lines->fd < 0 || fstat(lines->fd, &status) != 0) {
@@ -33,34 +29,13 @@ bool lines_open(struct lines *lines, const char *path, bool shows_progress)
     return true;
 }
 
-static void clear_progress(const struct lines *lines)
-{
-    if (lines->shows_progress)
-        fputs(CLEAR_LINE, stderr);
-}
-
 bool lines_close(struct lines *lines)
 {
-    clear_progress(lines);
+    progress_clear(&lines->progress);
     if (lines->fd > STDIN_FILENO)
         close(lines->fd);
     buffer_free(&lines->unread);
     return !lines->has_failed;
-}
-
-static void show_progress(struct lines *lines)
-{
-    static const char bar[] = "##############################";
-    if (!lines->shows_progress || uv_hrtime() - lines->shown_at_ns < PROGRESS_EVERY_NS)
-        return;
-    lines->shown_at_ns = uv_hrtime();
-    clear_progress(lines);
-    if (lines->total_bytes) {
-        uint64_t percent =
-            MIN((lines->read_bytes - lines->unread.size) * 100 / lines->total_bytes, 100);
-        fprintf(stderr, "[%-30.*s] %3lu%%  ", (int)(percent * 30 / 100), bar, percent);
-    }
-    fprintf(stderr, "%lu lines", lines->number);
 }
 
 static void check_start(struct lines *lines)
@@ -95,7 +70,8 @@ static void read_more(struct lines *lines)
     if (!lines->read_bytes)
         check_start(lines);
     lines->read_bytes += (uint64_t)size;
-    show_progress(lines);
+    progress_show(&lines->progress, lines->read_bytes - lines->unread.size, lines->total_bytes,
+                  lines->number);
 }
 
 bool lines_next(struct lines *lines, struct text *line)
@@ -125,7 +101,7 @@ void lines_complain(const struct lines *lines, uint64_t number, const char *prob
 {
     struct buffer out = {0};
     escape_controls(&out, text_of(problem));
-    clear_progress(lines);
+    progress_clear(&lines->progress);
     fprintf(stderr, "%s:%lu: %s\n", lines->name, number, buffer_string(&out));
     buffer_free(&out);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "cli/progress.h"
 
 #define LINE_TOO_LONG "the line is longer than 1 MiB"
 
@@ -17,8 +18,7 @@ struct lines {
     bool is_at_end;
     uint64_t total_bytes; /* 0 if unknown */
     uint64_t read_bytes;
-    bool shows_progress;
-    uint64_t shown_at_ns;
+    struct progress progress;
 };
 
 /* NULL or "-" is standard input. Logs why it failed. */

@@ -2,7 +2,6 @@
 
 #include "base/escape.h"
 #include "base/log.h"
-#include "base/memory.h"
 #include "base/suggest.h"
 #include "store/folder.h"
 
@@ -10,11 +9,17 @@
 #include <sodium.h>
 #include <stdio.h>
 
-static const struct command *const commands[] = {
-    &serve_command,
-    &validate_command,
-    &replay_command,
-};
+#define MAX_COMMANDS 48
+
+static const struct command *commands[MAX_COMMANDS] = {&serve_command, &validate_command,
+                                                       &replay_command};
+static size_t command_count = 3;
+
+static void add_commands(const struct command *more)
+{
+    for (; more->name; more++)
+        commands[command_count++] = more;
+}
 
 static bool is_in_group(const struct command *command, const char *group)
 {
@@ -26,7 +31,7 @@ static void print_commands(FILE *out, const char *group)
 {
     fprintf(out, "ration tells API gateways whether a request may pass.\n\nUsage: ration COMMAND "
                  "[FLAGS]\n\nCommands:\n");
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
+    for (size_t i = 0; i < command_count; i++)
         if (is_in_group(commands[i], group))
             fprintf(out, "  %-15s %s\n", commands[i]->name, commands[i]->summary);
     fprintf(out, "\nRun `ration COMMAND --help` for more, or `ration --version`.\n");
@@ -40,7 +45,7 @@ static bool is_help(const char *word)
 static enum exit_code complain_of_command(int argc, char **argv)
 {
     struct suggestion suggestion = {.given = text_of(argv[1])};
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+    for (size_t i = 0; i < command_count; i++) {
         if (is_in_group(commands[i], argv[1])) {
             bool wants_help = argc > 2 && is_help(argv[2]);
             print_commands(wants_help ? stdout : stderr, argv[1]);
@@ -70,7 +75,7 @@ static enum exit_code dispatch(int argc, char **argv)
         memmove((void *)(argv + 1), (void *)(argv + 2), (size_t)(argc - 2) * sizeof *argv);
         argv[argc - 1] = "--help";
     }
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+    for (size_t i = 0; i < command_count; i++) {
         struct text second = text_of(commands[i]->name);
         if (!text_is(text_take_until(&second, ' '), argv[1]))
             continue;
@@ -87,6 +92,10 @@ int main(int argc, char **argv)
         log_error("the system has no source of random numbers");
         return EXIT_FAILED;
     }
+    add_commands(inspect_commands);
+    add_commands(account_commands);
+    add_commands(transfer_commands);
+    commands[command_count++] = &backup_command;
     enum exit_code code = dispatch(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         log_error("cannot write the output: %s", strerror(errno));

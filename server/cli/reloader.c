@@ -123,6 +123,15 @@ static void poll_policy(struct reloader *reloader, bool is_forced)
     buffer_free(&source);
 }
 
+/* The thread that is stalled cannot say so itself. */
+static void poll_disk(struct reloader *reloader)
+{
+    bool is_stalled = keeper_status(reloader->network->service->keeper).is_stalled;
+    if (is_stalled && !reloader->is_disk_stalled)
+        log_error("the disk is stalled; decisions go on from memory");
+    reloader->is_disk_stalled = is_stalled;
+}
+
 static void *watch_files(void *context)
 {
     struct reloader *reloader = context;
@@ -133,6 +142,7 @@ static void *watch_files(void *context)
         if (signal == SIGTERM || signal == SIGINT)
             break;
         bool is_forced = signal == SIGHUP;
+        poll_disk(reloader);
         poll_policy(reloader, is_forced);
         if ((poll_group(reloader, WATCHED_TOKENS, WATCHED_CERTIFICATE) || is_forced) &&
             load_tokens(reloader))

@@ -21,6 +21,7 @@ struct reloader {
 
     struct watch watches[WATCHED_COUNT];
     bool is_policy_being_written;
+    bool is_disk_stalled;
     pthread_t thread;
     int stop_fd; /* becomes readable on SIGTERM or SIGINT */
 };

@@ -1,5 +1,6 @@
 #include "cli/command.h"
 
+#include "api/reload.h"
 #include "base/bounds.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -8,6 +9,7 @@
 #include "cli/reloader.h"
 
 #define MIN_MEMORY_BYTES MIB
+#define USUAL_ACTIVITY_BYTES (1024 * MIB)
 
 static const struct flag flags[] = {
     {"policy", "FILE", "the policy; edits apply while it runs (required)", true},
@@ -17,6 +19,7 @@ static const struct flag flags[] = {
     {"admin", "ADDR", "the admin API, dashboard and metrics (127.0.0.1:8472)", true},
     {"threads", "N", "threads that decide (one for each CPU)", true},
     {"max-memory", "SIZE", "the cap on counters (half of the memory available)", true},
+    {"activity-disk", "SIZE", "the disk budget for seven days of activity (1GiB)", true},
     {"token-file", "FILE", "gateways' bearer tokens, one a line", true},
     {"admin-token-file", "FILE", "admin tokens (DIR/admin.token, made if missing)", true},
     {"metrics-token-file", "FILE", "tokens for /metrics alone (DIR/metrics.token, likewise)", true},
@@ -42,6 +45,7 @@ struct server {
     const struct arguments *arguments;
     const char *data_path;
     uint64_t max_memory_bytes;
+    uint64_t activity_bytes;
     struct service service;
     struct network network;
     struct reloader reloader;
@@ -108,7 +112,9 @@ static bool read_settings(struct server *server)
     }
     uint64_t threads = MIN(machine_cpu_count(), MAX_THREADS);
     server->max_memory_bytes = machine_memory_bytes() / 2;
-    bool is_fine = flag_number(arguments, "threads", 1, MAX_THREADS, &threads) &&
+    server->activity_bytes = USUAL_ACTIVITY_BYTES;
+    bool is_fine = flag_bytes(arguments, "activity-disk", MIB, &server->activity_bytes) &&
+                   flag_number(arguments, "threads", 1, MAX_THREADS, &threads) &&
                    flag_bytes(arguments, "max-memory", MIN_MEMORY_BYTES, &server->max_memory_bytes);
     server->network.thread_count = threads;
     return is_fine && read_endpoints(server);
@@ -129,17 +135,31 @@ static bool make_token_files(const struct server *server)
     return true;
 }
 
+static bool load_accounts(struct service *service)
+{
+    struct policy_report report = {0};
+    bool is_loaded = registry_load(&service->registry, &service->directory, &service->folder) &&
+                     reload_fits(service, service->directory.policy, &report);
+    log_report(LOG_ERROR, buffer_string(&report.lines));
+    buffer_free(&report.lines);
+    return is_loaded;
+}
+
 static bool load_state(struct server *server)
 {
     struct service *service = &server->service;
+    if (!load_accounts(service))
+        return false;
     service->store = (struct store){counters_create(server->max_memory_bytes), &service->clock,
                                     NULL, service->folder.secret};
     service->keeper = keeper_start(&service->folder, service->store.counters, &service->clock);
     if (!service->keeper)
         return false;
     service->store.ring = keeper_ring(service->keeper);
-    service->reloads.loaded_at_ms = clock_now(&service->clock).wall_ms;
-    return true;
+    service->started_at_ms = service->reloads.loaded_at_ms = clock_now(&service->clock).wall_ms;
+    service->activity = activity_start(folder_file(&service->folder, HISTORY_FOLDER),
+                                       &service->clock, server->activity_bytes);
+    return service->activity;
 }
 
 static void quiesce(struct service *service)
@@ -196,6 +216,8 @@ static enum exit_code serve(const struct arguments *arguments)
     struct service *service = &server.service;
     if (service->keeper)
         is_clean &= keeper_stop(service->keeper);
+    activity_stop(service->activity);
+    registry_free(&service->registry);
     reloader_close(&server.reloader);
     counters_free(service->store.counters);
     folder_close(&service->folder);

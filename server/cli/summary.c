@@ -119,11 +119,7 @@ static int compare_rows(const void *left, const void *right)
 
 static struct row **sorted_rows(struct summary *summary, const struct map *map)
 {
-    struct row **rows = ARENA_NEW(&summary->arena, struct row *, map->count);
-    for (size_t i = 0, cursor = 0; i < map->count; i++)
-        rows[i] = map_next(map, &cursor);
-    qsort((void *)rows, map->count, sizeof(struct row *), compare_rows);
-    return rows;
+    return (struct row **)map_sorted(map, &summary->arena, compare_rows);
 }
 
 static void print_rows(struct summary *summary, const struct map *map, size_t top)

@@ -1,8 +1,12 @@
 #include "cli/command.h"
 
 #include "cli/policy_file.h"
+#include "cli/reports.h"
 
 #include <stdio.h>
+
+static const struct flag flags[] = {
+    {"against", "ADDR", "also ask the server with this admin port what would change", false}, {0}};
 
 static void print_count(size_t count, const char *noun, const char *after)
 {
@@ -15,6 +19,13 @@ static enum exit_code validate(const struct arguments *arguments)
     struct policy *policy = policy_file_load(path, true);
     if (!policy)
         return EXIT_FAILED;
+    if (flag_value(arguments, "against", NULL)) {
+        Ration__V1__Policy request = RATION__V1__POLICY__INIT;
+        request.source = to_wire(policy->source);
+        enum exit_code code = remote_run(arguments, "DiffPolicy", &request, &diff_report);
+        policy_free(policy);
+        return code;
+    }
     printf("%s: ok: ", path);
     print_count(policy->limit_count, "limit", ", ");
     print_count(policy->plans.count, "plan", ", ");
@@ -31,6 +42,11 @@ const struct command validate_command = {
     .min_operands = 1,
     .max_operands = 1,
     .summary = "Check a policy file",
-    .details = "Reports every error with its line and column, and exits with 1 if there is one.",
+    .details =
+        "Reports every error with its line and column, and exits with 1 if there is one.\n"
+        "With --against it lists the changes, the counters that would start afresh, and the\n"
+        "stored records that would lose their plan, limit or org; any of the last is an error.\n\n"
+        "Example:\n  ration validate next.yaml --against 127.0.0.1:8472 --data /var/lib/ration",
+    .flags = {flags, remote_flags},
     .run = validate,
 };

@@ -96,6 +96,14 @@ const char *call_check(struct arena *arena, const Call *call, struct address *ip
     return problem ? problem : check_maps(arena, call);
 }
 
+struct text call_request_id(const Call *call)
+{
+    struct text id = from_wire(call->request_id);
+    return id.size <= MAX_REQUEST_ID_BYTES && text_trim(id).size && text_is_printable_ascii(id)
+               ? id
+               : (struct text){0};
+}
+
 struct text call_attribute(const Call *call, struct text name)
 {
     for (size_t i = call->n_attributes; i-- > 0;)

@@ -21,6 +21,9 @@ const char *call_check(struct arena *arena, const Call *call, struct address *ip
 /* For any name that ration keeps or repeats. Returns what is wrong, or NULL. */
 const char *name_check(struct arena *arena, const char *field, struct text name);
 
+/* Empty unless it is fit for a header. */
+struct text call_request_id(const Call *call);
+
 /* If a key is repeated, the last one counts, as in any protobuf map. */
 struct text call_attribute(const Call *call, struct text name);
 const uint64_t *call_cost(const Call *call, struct text unit);

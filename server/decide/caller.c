@@ -33,11 +33,11 @@ static bool find_key(struct caller *caller, struct text raw_key, const struct di
     struct layers holder;
     const struct api_key *key = directory_find_key(
         directory, policy, (struct text){(const char *)hash, sizeof hash}, &holder);
-    if (!key || (key->expires_ms && key->expires_ms <= wall_ms))
+    if (!key || key->is_revoked || (key->expires_ms && key->expires_ms <= wall_ms))
         return false;
     caller->key = key;
     caller->key_id = key->id;
-    caller->holder = key->holder->name;
+    caller->holder = key->holder;
     caller->holder_record = holder;
     return true;
 }

@@ -78,11 +78,11 @@ static uint64_t listed_cost(const struct decision *decision, const struct limit 
 static const char *try_with_hits(const struct decision *decision, const struct limit *limit,
                                  struct own_hits hits, struct match *match)
 {
-    if (limit->callers ? !(limit->callers >> decision->caller.kind & 1) : !decision->is_let_in)
-        return "it is not for this kind of caller";
     match->limit = limit;
     match->hit = find_hit(hits, ROUTE_COVERED, NULL);
-    if (limit->has_routes && !match->hit)
+    if (limit->callers ? !(limit->callers >> decision->caller.kind & 1) : !decision->is_let_in)
+        return "it is not for this kind of caller";
+    if (limit->route_count && !match->hit)
         return "none of its routes matches";
     if (find_hit(hits, ROUTE_EXCEPTED, NULL))
         return "the route is under its `except`";
@@ -150,40 +150,41 @@ static void add_value(struct buffer *subject, struct text value)
     subject->size += (size_t)((char *)text_put(put_varint(start, value.size), value) - start);
 }
 
+struct text match_part_value(const struct decision *decision, const struct match *match,
+                             const struct part *part)
+{
+    int segment;
+    switch (part->kind) {
+    case PER_HOLDER:
+    case PER_KEY:
+        return decision->caller.holder;
+    case PER_ORG:
+        return decision->caller.org;
+    case PER_ROUTE:
+        return match->hit->route->text;
+    case PER_PATH:
+        segment = route_find_name(match->hit->route, part->name);
+        return segment < 0 ? TEXT("") : match->hit->reading->items[segment];
+    case PER_ATTRIBUTE:
+        return caller_attribute(&decision->caller, decision->call, part->name);
+    default:
+        return TEXT("");
+    }
+}
+
 static void add_part(struct buffer *subject, const struct decision *decision,
                      const struct match *match, const struct part *part)
 {
     const struct caller *caller = &decision->caller;
-    struct address ip;
-    int segment;
-    switch (part->kind) {
-    case PER_HOLDER:
-        add_value(subject, caller->holder);
-        break;
-    case PER_KEY:
-        add_value(subject, caller->holder);
+    add_value(subject, match_part_value(decision, match, part));
+    if (part->kind == PER_KEY) {
         add_value(subject, caller->key_id);
-        break;
-    case PER_ORG:
-        add_value(subject, caller->org);
+    } else if (part->kind == PER_ORG) {
+        /* A holder with no org is one of its own, apart from any org of the same name. */
         add_value(subject, caller->org.size ? TEXT("") : caller->holder);
-        break;
-    case PER_IP:
-        ip = address_counted(&caller->ip, decision->policy->ipv6_prefix);
+    } else if (part->kind == PER_IP) {
+        struct address ip = address_counted(&caller->ip, decision->policy->ipv6_prefix);
         add_value(subject, (struct text){(const char *)&ip, caller->has_ip ? sizeof ip : 0});
-        break;
-    case PER_GLOBAL:
-        break;
-    case PER_ROUTE:
-        add_value(subject, match->hit->route->text);
-        break;
-    case PER_PATH:
-        segment = route_find_name(match->hit->route, part->name);
-        add_value(subject, segment < 0 ? TEXT("") : match->hit->reading->items[segment]);
-        break;
-    case PER_ATTRIBUTE:
-        add_value(subject, caller_attribute(caller, decision->call, part->name));
-        break;
     }
 }
 

@@ -13,5 +13,9 @@ const char *match_try(const struct decision *decision, const struct limit *limit
 /* Sets the rate and its source, for a match that has its limit. */
 void match_find_numbers(const struct decision *decision, struct match *match);
 
+/* The text that one entry of `per` counts by. For a key, that is its holder. */
+struct text match_part_value(const struct decision *decision, const struct match *match,
+                             const struct part *part);
+
 /* Names the match's counter. */
 void match_make_cell(const struct decision *decision, struct match *match, struct cell *cell);

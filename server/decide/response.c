@@ -1,6 +1,5 @@
 #include "decide/response.h"
 
-#include "base/bounds.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/timestamp.h"
@@ -15,20 +14,20 @@ static const struct outcome_text {
     const char *detail; /* for the gateway's client */
     const char *limit_reason;
 } outcome_texts[OUTCOME_COUNT] = {
-    [OUTCOME(ALLOWED)] = {200},
+    [OUTCOME(ALLOWED)] = {.status = 200},
     [OUTCOME(RATE_LIMITED)] = {429, REFUSAL_RATE_LIMIT_EXCEEDED, "Too Many Requests",
                                "The rate limit is used up. Try again in ", " is used up"},
     [OUTCOME(SUBSCRIPTION_REQUIRED)] = {403, REFUSAL_SUBSCRIPTION_REQUIRED, "Forbidden",
-                                        "This API needs an active, paid subscription."},
+                                        .detail = "This API needs an active, paid subscription."},
     [OUTCOME(UNAUTHENTICATED)] = {401, REFUSAL_UNAUTHENTICATED, "Unauthorized",
-                                  "This API needs a valid key."},
+                                  .detail = "This API needs a valid key."},
     [OUTCOME(COST_TOO_LARGE)] = {429, REFUSAL_COST_TOO_LARGE, "Too Many Requests",
                                  "This request costs more than the rate limit ever allows at once.",
                                  " is smaller than the cost"},
     [OUTCOME(FORBIDDEN)] = {403, REFUSAL_FORBIDDEN, "Forbidden",
                             "This key or account may not make this request.", " has a rate of 0"},
     [OUTCOME(INVALID_CALL)] = {400, REFUSAL_COUNT, "Bad Request",
-                               "The request is malformed or too large."},
+                               .detail = "The request is malformed or too large."},
 };
 
 struct rendering {
@@ -92,9 +91,8 @@ static struct text request_id(struct rendering *rendering)
 {
     if (rendering->request_id.size)
         return rendering->request_id;
-    struct text given = from_wire(rendering->decision->call->request_id);
-    if (text_trim(given).size && given.size <= MAX_REQUEST_ID_BYTES &&
-        text_is_printable_ascii(given))
+    struct text given = call_request_id(rendering->decision->call);
+    if (given.size)
         return rendering->request_id = given;
     char *uuid = arena_alloc(rendering->arena, UUID_BYTES);
     random_uuid(uuid);

@@ -17,13 +17,12 @@ const struct api_key *directory_find_key(const struct directory *directory,
 {
     const struct api_key *key = map_find(&directory->stored.keys, hash);
     if (key) {
-        *holder = (struct layers){
-            key->holder, map_find(&policy->accounts.by_name[ACCOUNT_HOLDER], key->holder->name)};
+        *holder = directory_find(directory, policy, ACCOUNT_HOLDER, key->holder);
         return key;
     }
     key = map_find(&policy->accounts.keys, hash);
     if (key)
-        *holder = (struct layers){
-            map_find(&directory->stored.by_name[ACCOUNT_HOLDER], key->holder->name), key->holder};
+        *holder = (struct layers){map_find(&directory->stored.by_name[ACCOUNT_HOLDER], key->holder),
+                                  key->file_holder};
     return key;
 }

@@ -101,7 +101,7 @@ static void submit_status(struct grpc_stream *stream)
         headers[2] =
             copied_header("grpc-status", text_of(arena_printf(&rpc->arena, "%d", rpc->code)));
         headers[count++] = copied_header("grpc-message", buffer_text(&message));
-        headers[count++] = copied_header("grpc-accept-encoding", TEXT("identity"));
+        headers[count++] = copied_header("grpc-accept-encoding", TEXT("identity,gzip"));
     }
     if (stream->has_sent_headers)
         nghttp2_submit_trailer(stream->session->h2, stream->id, headers + 2, count - 2);
@@ -197,7 +197,9 @@ void grpc_stream_on_header(struct grpc_stream *stream, struct text name, struct 
     } else if (text_is(name, "authorization")) {
         stream->token = arena_copy(&rpc->arena, bearer_token(value));
     } else if (text_is(name, "grpc-encoding")) {
-        stream->names_encoding = !text_is(value, "identity");
+        stream->encoding = text_is(value, "identity") ? ENCODING_NONE
+                           : text_is(value, "gzip")   ? ENCODING_GZIP
+                                                      : ENCODING_OTHER;
     } else if (text_is(name, "grpc-timeout")) {
         stream->has_bad_timeout = !parse_timeout(value, &timeout_ns);
         if (!stream->has_bad_timeout)
@@ -251,11 +253,14 @@ static void handle_first_message(struct grpc_stream *stream)
     const char *problem;
     stream->is_running = true;
     session->started_count += rpc->method->access != ACCESS_OPEN;
-    if (stream->in.data[0] == 1 && stream->names_encoding)
-        rpc_fail(rpc, RPC_UNIMPLEMENTED, "compressed messages are not supported");
-    else if (stream->in.data[0])
+    char compression = stream->in.data[0];
+    if (compression == 1 && stream->encoding == ENCODING_OTHER)
+        rpc_fail(rpc, RPC_UNIMPLEMENTED, "the only supported compression is gzip");
+    else if (compression && (compression != 1 || stream->encoding == ENCODING_NONE))
         rpc_fail(rpc, RPC_INTERNAL,
                  "the message is marked as compressed, but no grpc-encoding says how");
+    else if (compression && !rpc_gunzip(rpc, &message, RPC_INTERNAL))
+        return;
     else if (stream->deadline_ns && stream->deadline_ns <= session->input->now_ns)
         rpc_fail(rpc, RPC_DEADLINE_EXCEEDED, "the deadline passed before the request was complete");
     else if ((rpc->request = message_decode(&rpc->arena, rpc->method->request, message, &problem)))
@@ -281,7 +286,7 @@ void grpc_stream_on_data(struct grpc_stream *stream, struct text data)
         if (frame_bytes > PREFIX_BYTES + MAX_MESSAGE_BYTES ||
             stream->out.size > MAX_MESSAGE_BYTES) {
             stream->is_running = true;
-            rpc_fail_oversized(rpc);
+            rpc_fail_oversized(rpc, MAX_MESSAGE_BYTES);
         } else if (rpc->method->kind == METHOD_EACH && stream->in.size >= frame_bytes) {
             handle_first_message(stream);
             buffer_drop_front(&stream->in, frame_bytes);

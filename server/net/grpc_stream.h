@@ -19,7 +19,11 @@ struct grpc_stream {
     struct text token;
     bool is_post;
     bool is_grpc;
-    bool names_encoding;
+    enum {
+        ENCODING_NONE,
+        ENCODING_GZIP,
+        ENCODING_OTHER
+    } encoding;
     bool has_bad_timeout;
     uint64_t deadline_ns; /* 0 for none */
 

@@ -6,16 +6,12 @@
 
 #define HASH_PREFIX "sha256:"
 
-/* Also compares a name with an override, whose first member is one. */
-static int compare_names(const void *left, const void *right)
-{
-    return text_compare(*(const struct text *)left, *(const struct text *)right);
-}
+const char *const account_kind_names[ACCOUNT_KINDS] = {"holder", "org"};
 
 void overrides_sort(struct overrides *overrides)
 {
     if (overrides->count > 1)
-        qsort(overrides->items, overrides->count, sizeof *overrides->items, compare_names);
+        qsort(overrides->items, overrides->count, sizeof *overrides->items, text_order);
 }
 
 const struct override *overrides_find(const struct overrides *overrides, struct text limit,
@@ -24,7 +20,7 @@ const struct override *overrides_find(const struct overrides *overrides, struct 
     if (!overrides->count)
         return NULL;
     const struct override *found =
-        bsearch(&limit, overrides->items, overrides->count, sizeof *found, compare_names);
+        bsearch(&limit, overrides->items, overrides->count, sizeof *found, text_order);
     return found && (!found->until_ms || wall_ms < found->until_ms) ? found : NULL;
 }
 

@@ -28,9 +28,11 @@ struct api_key {
     struct text hash; /* points to `hash_bytes` */
     unsigned char hash_bytes[KEY_HASH_BYTES];
     struct text id;
-    const struct account *holder;
-    uint64_t expires_ms; /* 0 for never */
+    struct text holder;
+    const struct account *file_holder; /* NULL for a stored key */
+    uint64_t expires_ms;               /* 0 for never */
     bool is_disabled;
+    bool is_revoked;
     struct attribute *attributes;
     size_t attribute_count;
 };
@@ -40,6 +42,9 @@ enum account_kind {
     ACCOUNT_ORG,
     ACCOUNT_KINDS,
 };
+
+/* "holder" and "org". */
+extern const char *const account_kind_names[ACCOUNT_KINDS];
 
 /* What is not given is empty or 0. */
 struct account {

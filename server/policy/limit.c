@@ -7,6 +7,14 @@ const char *const part_names[] = {
     "holder", "key", "org", "ip", "global", "route", "path.", "attributes.", NULL,
 };
 
+bool limit_counts_by(const struct limit *limit, enum part_kind kind)
+{
+    for (size_t i = 0; i < limit->part_count; i++)
+        if (limit->parts[i].kind == kind)
+            return true;
+    return false;
+}
+
 const char *limit_check_rate(const struct limit *limit, const struct rate *rate, bool has_burst)
 {
     if (has_burst && limit->algorithm->is_window)
@@ -17,14 +25,16 @@ const char *limit_check_rate(const struct limit *limit, const struct rate *rate,
     return NULL;
 }
 
-const char *limit_check_overrider(const struct limit *limit, enum scope scope)
+const char *limit_check_override(const struct limit *limit, const struct override *override,
+                                 enum account_kind kind)
 {
-    if (limit->scope <= scope)
-        return NULL;
-    return scope == SCOPE_HOLDER ? "others share this limit's counters, so a holder can override "
-                                   "only limits per holder or key"
-                                 : "others share this limit's counters, so only limits per holder, "
-                                   "key or org can be overridden";
+    if (limit->scope <= (kind == ACCOUNT_HOLDER ? SCOPE_HOLDER : SCOPE_ORG))
+        return limit_check_rate(limit, &override->rate, override->rate.capacity > 0);
+    return kind == ACCOUNT_HOLDER
+               ? "others share this limit's counters, so a holder can override "
+                 "only limits per holder or key"
+               : "others share this limit's counters, so only limits per holder, "
+                 "key or org can be overridden";
 }
 
 static uint64_t scaled_burst(const struct rate *declared, const struct rate *rate)

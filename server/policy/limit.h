@@ -74,8 +74,9 @@ struct limit {
     size_t part_count;
     enum scope scope;
 
-    unsigned callers; /* a bit for each kind that it names; 0 for all who are let in */
-    bool has_routes;
+    unsigned callers;            /* a bit for each kind that it names; 0 for all who are let in */
+    const struct route **routes; /* its `routes` */
+    size_t route_count;
     const struct condition *when; /* each may be NULL */
     const struct condition *unless;
 
@@ -85,10 +86,13 @@ struct limit {
     size_t header_count;
 };
 
+bool limit_counts_by(const struct limit *limit, enum part_kind kind);
+
 /* These return what is wrong, or NULL. */
 const char *limit_check_rate(const struct limit *limit, const struct rate *rate, bool has_burst);
-/* `scope` is SCOPE_HOLDER for a holder's override, and SCOPE_ORG for an org's or a plan's. */
-const char *limit_check_overrider(const struct limit *limit, enum scope scope);
+/* A plan may override what an org may. */
+const char *limit_check_override(const struct limit *limit, const struct override *override,
+                                 enum account_kind kind);
 
 struct rate limit_overridden_rate(const struct limit *limit, const struct override *override);
 

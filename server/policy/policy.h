@@ -95,7 +95,7 @@ struct policy_report {
     bool shows_source; /* for a person: each error with its line and a caret */
 };
 
-/* These fail after adding every error to `report`. One thread at a time. */
+/* These fail after adding every error to `report`. */
 bool policy_read_source(const char *path, struct buffer *source, struct policy_report *report);
 struct policy *policy_parse(const char *file_name, struct text source,
                             struct policy_report *report);

@@ -9,7 +9,7 @@ struct key_place {
     struct place place;
 };
 
-static void read_override(struct reader *reader, const struct entry *entry, enum scope scope,
+static void read_override(struct reader *reader, const struct entry *entry, enum account_kind kind,
                           struct override *override)
 {
     const struct node *rate = entry->value, *burst = NULL, *until = NULL;
@@ -29,21 +29,19 @@ static void read_override(struct reader *reader, const struct entry *entry, enum
     if (!limit)
         return;
     override->limit = limit->name;
-    const char *problem = limit_check_overrider(limit, scope);
-    if (!problem)
-        problem = limit_check_rate(limit, &override->rate, burst != NULL);
+    const char *problem = limit_check_override(limit, override, kind);
     if (problem)
         COMPLAIN(reader, entry->key, "cannot override %s: %s", QUOTE(reader, entry->key), problem);
 }
 
-static void read_overrides(struct reader *reader, const struct node *node, enum scope scope,
+static void read_overrides(struct reader *reader, const struct node *node, enum account_kind kind,
                            struct overrides *overrides)
 {
     const struct entry *entries;
     overrides->count = read_map(reader, node, "`limits`", &entries);
     overrides->items = ARENA_NEW(reader->arena, struct override, overrides->count);
     for (size_t i = 0; i < overrides->count; i++)
-        read_override(reader, &entries[i], scope, &overrides->items[i]);
+        read_override(reader, &entries[i], kind, &overrides->items[i]);
     overrides_sort(overrides);
 }
 
@@ -60,7 +58,7 @@ void read_plans(struct reader *reader, const struct node *node)
         read_name(reader, entries[i].key, &plan->name);
         plan->identity = hash_text(plan->name, 0);
         read_bool(reader, paid, &plan->is_paid);
-        read_overrides(reader, limits, SCOPE_ORG, &plan->overrides);
+        read_overrides(reader, limits, ACCOUNT_ORG, &plan->overrides);
         map_put(&reader->policy->plans, plan);
     }
 }
@@ -98,7 +96,7 @@ static void read_key_hash(struct reader *reader, const struct node *node, struct
     const struct api_key *twin = map_put(&reader->policy->accounts.keys, key);
     if (other)
         COMPLAIN(reader, node, "duplicate key hash; it is also the key %s of %s, on line %u",
-                 quoted(reader->scratch, twin->id), quoted(reader->scratch, twin->holder->name),
+                 quoted(reader->scratch, twin->id), quoted(reader->scratch, twin->holder),
                  other->place.line);
 }
 
@@ -121,7 +119,8 @@ static void read_keys(struct reader *reader, const struct node *node, struct acc
             COMPLAIN(reader, entries[i].key, "the key %s needs a `hash`",
                      QUOTE(reader, entries[i].key));
         struct api_key *key = &holder->keys[i];
-        key->holder = holder;
+        key->holder = holder->name;
+        key->file_holder = holder;
         read_name(reader, entries[i].key, &key->id);
         read_key_hash(reader, hash, key);
         read_time(reader, expires, &key->expires_ms);
@@ -158,7 +157,7 @@ static void read_account(struct reader *reader, const struct node *node, enum ac
     read_name(reader, subscription, &account->subscription);
     read_time(reader, paid_until, &account->paid_until_ms);
     account->gives_disabled = read_bool(reader, disabled, &account->is_disabled);
-    read_overrides(reader, limits, is_holder ? SCOPE_HOLDER : SCOPE_ORG, &account->overrides);
+    read_overrides(reader, limits, kind, &account->overrides);
     read_keys(reader, keys, account);
 }
 

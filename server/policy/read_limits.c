@@ -17,12 +17,6 @@ struct named_zone {
     const struct zone *zone;
 };
 
-struct covered_routes {
-    const struct route **items;
-    size_t count;
-    bool are_all_read;
-};
-
 static void read_algorithm(struct reader *reader, const struct limit_nodes *nodes,
                            struct limit *limit)
 {
@@ -86,19 +80,19 @@ static void read_numbers(struct reader *reader, const struct limit_nodes *nodes,
     map_put(&reader->policy->units, &limit->unit);
 }
 
-static struct covered_routes read_limit_routes(struct reader *reader,
-                                               const struct limit_nodes *nodes, struct limit *limit)
+/* False if one of its `routes` is wrong. */
+static bool read_limit_routes(struct reader *reader, const struct limit_nodes *nodes,
+                              struct limit *limit)
 {
     const struct entry *entries;
     size_t count = read_list(reader, nodes->routes, &entries);
-    struct covered_routes covered = {0};
+
     for (size_t i = 0; i < count; i++) {
         const struct route *route = read_route(reader, entries[i].value, ROUTE_COVERED, limit);
         if (route)
-            *ARENA_PUSH(reader->scratch, covered.items, covered.count) = route;
+            *ARENA_PUSH(reader->arena, limit->routes, limit->route_count) = route;
     }
-    covered.are_all_read = covered.count == count;
-    limit->has_routes = count > 0;
+    bool are_all_read = limit->route_count == count;
     read_routes(reader, nodes->except, ROUTE_EXCEPTED, limit);
 
     count = read_map(reader, nodes->costs, "`costs`", &entries);
@@ -109,22 +103,20 @@ static struct covered_routes read_limit_routes(struct reader *reader,
         if (route)
             route->cost = cost;
     }
-    return covered;
+    return are_all_read;
 }
 
 static void check_part(struct reader *reader, const struct node *node, const struct part *part,
-                       const struct covered_routes *covered)
+                       const struct limit *limit)
 {
-    if (!covered->are_all_read)
-        return;
-    if (part->kind == PER_ROUTE && !covered->count)
+    if (part->kind == PER_ROUTE && !limit->route_count)
         COMPLAIN(reader, node,
                  "`per: route` counts by the entry of `routes` that matched, so the limit needs "
                  "`routes`");
     if (part->kind != PER_PATH)
         return;
-    for (size_t i = 0; i < covered->count; i++)
-        if (route_find_name(covered->items[i], part->name) >= 0)
+    for (size_t i = 0; i < limit->route_count; i++)
+        if (route_find_name(limit->routes[i], part->name) >= 0)
             return;
     COMPLAIN(reader, node,
              "none of this limit's `routes` has a segment named %s, such as /items/:NAME",
@@ -138,8 +130,8 @@ static int compare_parts(const void *left, const void *right)
     return a->kind != b->kind ? (int)a->kind - (int)b->kind : text_compare(a->name, b->name);
 }
 
-static void read_per(struct reader *reader, const struct node *node,
-                     const struct covered_routes *covered, struct limit *limit)
+static void read_per(struct reader *reader, const struct node *node, bool has_good_routes,
+                     struct limit *limit)
 {
     static const enum scope scopes[] = {
         [PER_HOLDER] = SCOPE_HOLDER, [PER_KEY] = SCOPE_HOLDER,     [PER_ORG] = SCOPE_ORG,
@@ -161,7 +153,8 @@ static void read_per(struct reader *reader, const struct node *node,
         if (kind < 0)
             continue;
         part->kind = (enum part_kind)kind;
-        check_part(reader, entries[i].value, part, covered);
+        if (has_good_routes)
+            check_part(reader, entries[i].value, part, limit);
         limit->scope = MIN(limit->scope, scopes[kind]);
     }
     qsort(limit->parts, limit->part_count, sizeof *limit->parts, compare_parts);
@@ -280,8 +273,8 @@ static void read_limit(struct reader *reader, const struct entry *entry, struct 
                  QUOTE(reader, entry->key));
 
     read_numbers(reader, &nodes, limit);
-    struct covered_routes covered = read_limit_routes(reader, &nodes, limit);
-    read_per(reader, nodes.per, &covered, limit);
+    bool has_good_routes = read_limit_routes(reader, &nodes, limit);
+    read_per(reader, nodes.per, has_good_routes, limit);
     read_callers(reader, nodes.callers, limit);
     limit->when = read_condition(reader, nodes.when);
     limit->unless = read_condition(reader, nodes.unless);
@@ -307,7 +300,7 @@ void read_limits(struct reader *reader, const struct node *node)
         limit->index = i;
         read_limit(reader, &entries[i], limit);
         map_put(&policy->limits_by_name, limit);
-        if (!limit->has_routes)
+        if (!limit->route_count)
             *ARENA_PUSH(reader->arena, policy->unrouted_limits, policy->unrouted_count) = limit;
     }
 }

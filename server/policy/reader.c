@@ -7,7 +7,6 @@
 #include "policy/rate_text.h"
 
 #define MAX_FIELDS 24
-#define MAX_SUGGESTED_AMONG 2000
 
 static const char *describe(const struct node *node)
 {
@@ -205,19 +204,14 @@ bool read_header_name(struct reader *reader, const struct node *node, struct tex
 void *read_reference(struct reader *reader, const struct node *node, const char *what,
                      const struct map *declared)
 {
-    struct suggestion suggestion = {0};
-    if (!read_text(reader, node, "a name", &suggestion.given))
+    struct text name;
+    if (!read_text(reader, node, "a name", &name))
         return NULL;
-    void *found = map_find(declared, suggestion.given);
-    if (found || problems_are_full(&reader->problems))
-        return found;
-    size_t cursor = 0;
-    for (const struct text *name;
-         cursor < MAX_SUGGESTED_AMONG && (name = map_next(declared, &cursor));)
-        suggestion_offer(&suggestion, *name);
-    COMPLAIN(reader, node, "the %s %s is not declared under `%ss`%s", what, QUOTE(reader, node),
-             what, suggestion_hint(&suggestion, reader->scratch));
-    return NULL;
+    void *found = map_find(declared, name);
+    if (!found && !problems_are_full(&reader->problems))
+        COMPLAIN(reader, node, "the %s %s is not declared under `%ss`%s", what, QUOTE(reader, node),
+                 what, suggestion_among(declared, name, reader->scratch));
+    return found;
 }
 
 void read_ranges(struct reader *reader, const struct node *node, struct address_ranges *ranges)

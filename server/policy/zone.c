@@ -5,6 +5,7 @@
 #include "base/suggest.h"
 
 #include <glob.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -36,6 +37,8 @@ struct zone *zone_load(struct arena *arena, struct text name)
 {
     if (!is_zone(arena, name))
         return NULL;
+    static pthread_mutex_t tz_lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&tz_lock);
     setenv("TZ", arena_printf(arena, ":" ZONE_FOLDER "%.*s", TEXT_ARG(name)), 1);
     tzset();
 
@@ -54,6 +57,7 @@ struct zone *zone_load(struct arena *arena, struct text name)
         }
         from++;
     }
+    pthread_mutex_unlock(&tz_lock);
     return zone;
 }
 

@@ -10,6 +10,7 @@ struct counters *counters_create(uint64_t max_bytes)
     memset(counters, 0, sizeof *counters);
     for (size_t i = 0; i < SHARD_COUNT; i++)
         pthread_mutex_init(&counters->shards[i].lock, NULL);
+    counters->max_bytes = max_bytes;
     counters->share_bytes[COUNTER_SHARED] = INT64_MAX;
     counters->share_bytes[COUNTER_HOLDER] = (int64_t)(max_bytes / 8 * 5);
     counters->share_bytes[COUNTER_STRANGER] = (int64_t)(max_bytes / 8);

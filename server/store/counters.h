@@ -17,6 +17,7 @@ struct shard {
 struct counters {
     struct shard shards[SHARD_COUNT];
     struct table_usage usage;
+    uint64_t max_bytes;
     int64_t share_bytes[COUNTER_CLASSES];
     size_t next_to_expire;
 };

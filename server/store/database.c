@@ -1,10 +1,13 @@
 #include "store/database.h"
 
 #include "base/bounds.h"
+#include "base/bytes.h"
+#include "base/hash.h"
 #include "base/memory.h"
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #define FIRST_MAP_BYTES (64 * MIB)
 
@@ -91,7 +94,7 @@ static int run_locked(struct database *database, unsigned flags, database_fn *ru
             mdb_reader_check(database->env, NULL);
         error = run_growing(database, flags, run, context);
         /* A failed write may leave the environment refusing all further work. */
-        if (error > 0 || error == MDB_PANIC)
+        if (!(flags & MDB_RDONLY) && (error > 0 || error == MDB_PANIC))
             disconnect(database);
     }
     pthread_mutex_unlock(&database->lock);
@@ -135,6 +138,17 @@ int database_write(struct database *database, database_fn *write, void *context)
     return run_locked(database, 0, write, context);
 }
 
+bool database_is_short(struct database *database)
+{
+    MDB_envinfo info;
+    MDB_stat pages;
+    int fd;
+    struct stat file;
+    return mdb_env_info(database->env, &info) || mdb_env_stat(database->env, &pages) ||
+           mdb_env_get_fd(database->env, &fd) || fstat(fd, &file) ||
+           (size_t)file.st_size <= info.me_last_pgno * pages.ms_psize;
+}
+
 int database_copy(struct database *database, int fd)
 {
     pthread_mutex_lock(&database->lock);
@@ -160,6 +174,26 @@ int database_put(struct database_txn *txn, int table, struct text key, struct te
     MDB_val raw_key = database_value(key);
     MDB_val raw_value = database_value(value);
     return mdb_put(txn->txn, txn->tables[table], &raw_key, &raw_value, 0);
+}
+
+bool database_take_checksum(struct text *value, uint64_t seed)
+{
+    if (value->size < CHECKSUM_BYTES)
+        return false;
+    uint64_t checksum = load_integer(value->data, CHECKSUM_BYTES);
+    *value = text_skip(*value, CHECKSUM_BYTES);
+    return checksum == hash_text(*value, seed);
+}
+
+int database_put_checksummed(struct database_txn *txn, int table, struct text key,
+                             struct text payload, uint64_t seed, unsigned flags)
+{
+    MDB_val raw_key = database_value(key);
+    MDB_val value = {CHECKSUM_BYTES + payload.size, NULL};
+    int error = mdb_put(txn->txn, txn->tables[table], &raw_key, &value, MDB_RESERVE | flags);
+    if (!error)
+        text_put(put_integer(value.mv_data, hash_text(payload, seed), CHECKSUM_BYTES), payload);
+    return error;
 }
 
 int database_delete(struct database_txn *txn, int table, struct text key)

@@ -4,10 +4,12 @@
 
 #include "base/text.h"
 
+#include <endian.h>
 #include <lmdb.h>
 
 #define DATABASE_FILE "data.mdb"
 #define MAX_TABLES 8
+#define CHECKSUM_BYTES 8
 
 struct database;
 
@@ -28,12 +30,19 @@ void database_close(struct database *database);
 int database_read(struct database *database, database_fn *read, void *context);
 /* On disk when it returns 0. */
 int database_write(struct database *database, database_fn *write, void *context);
+/* Whether the file ends before its last page. That can be harmless: the page may be a free one. */
+bool database_is_short(struct database *database);
 /* Writes a compact, consistent copy to an open file. */
 int database_copy(struct database *database, int fd);
 
 /* A value lasts until the transaction ends or writes. */
 int database_get(struct database_txn *txn, int table, struct text key, struct text *value);
 int database_put(struct database_txn *txn, int table, struct text key, struct text value);
+/* LMDB has no checksums of its own. `flags` are mdb_put()'s. */
+int database_put_checksummed(struct database_txn *txn, int table, struct text key,
+                             struct text payload, uint64_t seed, unsigned flags);
+/* Leaves the payload in `*value`. False if it is damaged. */
+bool database_take_checksum(struct text *value, uint64_t seed);
 /* A missing key is no error. */
 int database_delete(struct database_txn *txn, int table, struct text key);
 
@@ -52,4 +61,18 @@ uint64_t database_table_bytes(struct database_txn *txn, int table);
 static inline MDB_val database_value(struct text text)
 {
     return (MDB_val){text.size, (void *)text.data};
+}
+
+/* Big-endian, so that LMDB's order is that of the numbers. */
+static inline struct text database_number_key(uint64_t number, uint64_t *storage)
+{
+    *storage = htobe64(number);
+    return (struct text){(const char *)storage, sizeof *storage};
+}
+
+static inline uint64_t database_key_number(struct text key)
+{
+    uint64_t storage = 0;
+    memcpy(&storage, key.data, key.size < sizeof storage ? key.size : sizeof storage);
+    return be64toh(storage);
 }

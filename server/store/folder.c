@@ -3,65 +3,51 @@
 #include "base/bytes.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "base/memory.h"
+#include "store/damage.h"
 #include "store/ring.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <sodium.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define FORMAT_BYTES 4
-#define DAMAGED                                                                                  \
-    "%s is damaged (%s). Restore a backup over it, or move the folder away to start with fresh " \
-    "budgets and no stored accounts"
+#define WAY_OUT \
+    "Restore a backup, or move the folder away to start with fresh budgets and no stored accounts"
 
-static const char *const all_tables[] = {"meta", "journal", "holders", "orgs", NULL};
+static const char *const all_tables[] = {"meta", "journal", "orgs", "holders", "keys", NULL};
 static const char *const meta_table[] = {"meta", NULL};
-
-static const int crash_signals[] = {SIGBUS, SIGSEGV, SIGABRT, SIGFPE};
-static struct sigaction usual_actions[COUNT_OF(crash_signals)];
-static struct text crash_message;
 
 const char *folder_file(struct folder *folder, const char *name)
 {
     return arena_printf(&folder->arena, "%s/%s", folder->path, name);
 }
 
-static void report_crash(int signal)
-{
-    (void)signal;
-    _exit(write(STDERR_FILENO, crash_message.data, crash_message.size) < 0 ? 2 : 1);
-}
-
 static void guard(struct folder *folder)
 {
-    crash_message =
-        text_of(arena_printf(&folder->arena, "ration: " DAMAGED "\n",
-                             folder_file(folder, DATABASE_FILE), "cut short or overwritten"));
-    for (size_t i = 0; i < COUNT_OF(crash_signals); i++)
-        sigaction(crash_signals[i], &(struct sigaction){.sa_handler = report_crash},
-                  &usual_actions[i]);
+    damage_guard(folder_file(folder, DATABASE_FILE), WAY_OUT);
 }
 
-static bool unguard(struct folder *folder, int error)
+static int write_nothing(struct database_txn *txn, void *secret)
 {
-    for (size_t i = 0; i < COUNT_OF(crash_signals); i++)
-        sigaction(crash_signals[i], &usual_actions[i], NULL);
-    if (error < 0)
-        log_error(DAMAGED, folder_file(folder, DATABASE_FILE), mdb_strerror(error));
-    else if (error)
-        log_error("cannot use %s: %s", folder_file(folder, DATABASE_FILE), mdb_strerror(error));
-    return !error;
+    return database_put(txn, TABLE_META, TEXT("secret"), (struct text){secret, SECRET_BYTES});
+}
+
+/* Only a write reads the list of free pages. It may fail for the disk's sake, which is no damage.
+ */
+static bool can_write(struct folder *folder)
+{
+    guard(folder);
+    int error = database_write(folder->database, write_nothing, folder->secret);
+    return damage_unguard(error < 0 ? error : 0);
 }
 
 bool folder_load(struct folder *folder, database_fn *load, void *context)
 {
     guard(folder);
-    return unguard(folder, database_read(folder->database, load, context));
+    return damage_unguard(database_read(folder->database, load, context));
 }
 
 static int read_format(struct database_txn *txn, void *format)
@@ -109,7 +95,7 @@ static bool has_our_format(struct folder *folder, unsigned flags)
     if (!error)
         error = database_read(database, read_format, &format);
     database_close(database);
-    if (!unguard(folder, error))
+    if (!damage_unguard(error))
         return false;
     if (format != FORMAT_VERSION)
         log_error("%s has data format %lu, and this version of ration reads format %d. Run the "
@@ -121,7 +107,7 @@ static bool has_our_format(struct folder *folder, unsigned flags)
 static bool open_checked(struct folder *folder, unsigned flags)
 {
     guard(folder);
-    return unguard(folder, database_open(folder->path, all_tables, flags, &folder->database)) &&
+    return damage_unguard(database_open(folder->path, all_tables, flags, &folder->database)) &&
            folder_load(folder, read_secret, folder->secret);
 }
 
@@ -167,11 +153,11 @@ bool folder_open(struct folder *folder, const char *path)
     bool is_missing = stat(data_file, &data) != 0;
     /* The ring is made second, so it shows that there once was a database. */
     if (is_missing ? access(folder_file(folder, RING_FILE), F_OK) == 0 : data.st_size == 0) {
-        log_error(DAMAGED, data_file, is_missing ? "it is missing" : "it is empty");
+        damage_report(data_file, is_missing ? "it is missing" : "it is empty", WAY_OUT);
         return false;
     }
     return (!is_missing || create_database(folder)) && has_our_format(folder, MDB_NOLOCK) &&
-           open_checked(folder, 0);
+           open_checked(folder, 0) && can_write(folder);
 }
 
 bool folder_open_database(struct folder *folder, const char *path, unsigned flags)

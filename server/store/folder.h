@@ -10,8 +10,9 @@
 enum folder_table {
     TABLE_META,
     TABLE_JOURNAL,
-    TABLE_HOLDERS,
     TABLE_ORGS,
+    TABLE_HOLDERS,
+    TABLE_KEYS,
 };
 
 struct folder {
@@ -33,6 +34,5 @@ bool folder_open_database(struct folder *folder, const char *path, unsigned flag
 /* The path of a file in it, which lasts until it is closed. Not for concurrent use. */
 const char *folder_file(struct folder *folder, const char *name);
 
-/* Reads stored data at start-up. LMDB trusts its file and may crash on a damaged one, so a crash in
- * here ends the process with the message that an error would log. */
+/* Reads stored data at start-up, under the damage guard. Logs why it failed. */
 bool folder_load(struct folder *folder, database_fn *load, void *context);

@@ -1,11 +1,9 @@
 #include "store/journal.h"
 
 #include "base/bytes.h"
-#include "base/hash.h"
 #include "base/memory.h"
 #include "store/record.h"
 
-#define CHECKSUM_BYTES 8
 /* With LMDB's page header, a value fills exactly one page, so that any freed page fits the next. */
 #define PAYLOAD_BYTES ((size_t)JOURNAL_PAGE_BYTES - 16 - CHECKSUM_BYTES)
 /* Deleting more at once would hold up the next drain. */
@@ -27,39 +25,12 @@ struct commit {
     size_t deleted;
 };
 
-/* Big-endian, so that LMDB's order is theirs. */
-static struct text page_key(uint64_t page, uint64_t *storage)
-{
-    *storage = htobe64(page);
-    return (struct text){(const char *)storage, sizeof *storage};
-}
-
-static bool take_checksum(struct text *value, uint64_t seed)
-{
-    if (value->size < CHECKSUM_BYTES)
-        return false;
-    uint64_t checksum = load_integer(value->data, CHECKSUM_BYTES);
-    *value = text_skip(*value, CHECKSUM_BYTES);
-    return checksum == hash_text(*value, seed);
-}
-
-static int put_checksummed(struct database_txn *txn, int table, struct text key,
-                           struct text payload, uint64_t seed, unsigned flags)
-{
-    MDB_val raw_key = database_value(key);
-    MDB_val value = {CHECKSUM_BYTES + payload.size, NULL};
-    int error = mdb_put(txn->txn, txn->tables[table], &raw_key, &value, MDB_RESERVE | flags);
-    if (!error)
-        text_put(put_integer(value.mv_data, hash_text(payload, seed), CHECKSUM_BYTES), payload);
-    return error;
-}
-
 static int read_marks(struct database_txn *txn, void *marks)
 {
     struct text value;
     uint64_t numbers[MARK_COUNT] = {0};
     int error = database_get(txn, TABLE_META, TEXT("journal"), &value);
-    if (!error && (!take_checksum(&value, 0) || value.size != sizeof numbers))
+    if (!error && (!database_take_checksum(&value, 0) || value.size != sizeof numbers))
         return MDB_CORRUPTED;
     for (size_t i = 0; !error && i < MARK_COUNT; i++)
         numbers[i] = load_integer(value.data + i * sizeof(uint64_t), sizeof(uint64_t));
@@ -73,8 +44,8 @@ static int write_marks(struct database_txn *txn, const struct journal_marks *mar
     memcpy(numbers, marks, sizeof numbers);
     for (size_t i = 0; i < MARK_COUNT; i++)
         numbers[i] = htole64(numbers[i]);
-    return put_checksummed(txn, TABLE_META, TEXT("journal"),
-                           (struct text){(const char *)numbers, sizeof numbers}, 0, 0);
+    return database_put_checksummed(txn, TABLE_META, TEXT("journal"),
+                                    (struct text){(const char *)numbers, sizeof numbers}, 0, 0);
 }
 
 bool journal_read_marks(struct folder *folder, struct journal_marks *marks)
@@ -86,7 +57,8 @@ static int replay_page(void *context, struct text key, struct text value)
 {
     struct replay *replay = context;
     uint64_t storage;
-    if (!text_equal(key, page_key(replay->page, &storage)) || !take_checksum(&value, replay->page))
+    if (!text_equal(key, database_number_key(replay->page, &storage)) ||
+        !database_take_checksum(&value, replay->page))
         return MDB_CORRUPTED;
     replay->page++;
     buffer_add(&replay->unread, value);
@@ -105,8 +77,8 @@ static int replay_pages(struct database_txn *txn, void *context)
     struct replay_request *request = context;
     struct replay *replay = &request->replay;
     uint64_t storage;
-    int error =
-        database_scan(txn, TABLE_JOURNAL, page_key(replay->page, &storage), replay_page, replay);
+    int error = database_scan(txn, TABLE_JOURNAL, database_number_key(replay->page, &storage),
+                              replay_page, replay);
     bool is_whole = replay->page == request->end_page && replay->unread.size == 0;
     buffer_free(&replay->unread);
     return error || is_whole ? error : MDB_CORRUPTED;
@@ -126,18 +98,18 @@ static int write_commit(struct database_txn *txn, void *context)
 {
     struct commit *commit = context;
     uint64_t storage;
-    int error =
-        database_delete_before(txn, TABLE_JOURNAL, page_key(commit->marks.first_page, &storage),
-                               DELETED_PAGES_PER_COMMIT, &commit->deleted);
+    int error = database_delete_before(txn, TABLE_JOURNAL,
+                                       database_number_key(commit->marks.first_page, &storage),
+                                       DELETED_PAGES_PER_COMMIT, &commit->deleted);
     uint64_t page = commit->first_new_page;
     for (struct text rest = commit->records; !error && rest.size; page++) {
         struct text payload = {rest.data, MIN(rest.size, PAYLOAD_BYTES)};
         rest = text_skip(rest, payload.size);
-        struct text key = page_key(page, &storage);
-        error = put_checksummed(txn, TABLE_JOURNAL, key, payload, page, MDB_APPEND);
+        struct text key = database_number_key(page, &storage);
+        error = database_put_checksummed(txn, TABLE_JOURNAL, key, payload, page, MDB_APPEND);
         /* A commit that was reported as failed may have reached the disk all the same. */
         if (error == MDB_KEYEXIST)
-            error = put_checksummed(txn, TABLE_JOURNAL, key, payload, page, 0);
+            error = database_put_checksummed(txn, TABLE_JOURNAL, key, payload, page, 0);
     }
     commit->marks.next_page = page;
     return error ? error : write_marks(txn, &commit->marks);

@@ -33,7 +33,7 @@ static void *unpack(struct decoding *decoding, const ProtobufCMessageDescriptor 
 void *message_decode(struct arena *arena, const ProtobufCMessageDescriptor *descriptor,
                      struct text bytes, const char **problem)
 {
-    struct decoding decoding = {arena, MAX_DECODED_BYTES};
+    struct decoding decoding = {arena, MAX(MAX_DECODED_BYTES, 2 * bytes.size)};
     void *message = unpack(&decoding, descriptor, bytes);
     if (!message)
         *problem = arena_printf(

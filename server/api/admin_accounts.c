@@ -1,0 +1,214 @@
+#include "api/admin.h"
+
+#include "base/bounds.h"
+#include "base/memory.h"
+#include "manage/change.h"
+#include "manage/view.h"
+
+#define USUAL_PAGE_SIZE 100
+#define KEY_PREFIX "rk_"
+
+static enum account_kind kind_of(const struct rpc *rpc)
+{
+    return strstr(rpc->method->path.data, "Org") ? ACCOUNT_ORG : ACCOUNT_HOLDER;
+}
+
+/* False if it failed the RPC. */
+static bool begin(struct rpc *rpc, struct change *change)
+{
+    struct service *service = rpc->engine->service;
+    if (admin_fails_on_stall(rpc) || admin_fails_on_disk(rpc, keeper_status(service->keeper).error))
+        return false;
+    pthread_mutex_lock(&service->control);
+    change_begin(change, &service->registry, &rpc->arena, admin_wall_ms(rpc));
+    return true;
+}
+
+/* Writes what was staged. False if it failed the RPC. */
+static bool end(struct rpc *rpc, struct change *change, enum change_result result)
+{
+    static const enum rpc_code codes[] = {
+        [CHANGE_INVALID] = RPC_INVALID_ARGUMENT,
+        [CHANGE_NOT_FOUND] = RPC_NOT_FOUND,
+        [CHANGE_TAKEN] = RPC_ALREADY_EXISTS,
+        [CHANGE_NOT_POSSIBLE] = RPC_FAILED_PRECONDITION,
+    };
+    struct service *service = rpc->engine->service;
+    struct buffer retired = {0};
+    int error = change_commit(change, &retired);
+    service->quiesce(service);
+    registry_reclaim(&service->registry, &retired);
+    pthread_mutex_unlock(&service->control);
+    if (result < CHANGE_INVALID)
+        return !admin_fails_on_disk(rpc, error);
+    rpc_fail(rpc, codes[result], "%s", change->problem);
+    return false;
+}
+
+static AccountView *view_of(struct rpc *rpc, ProtobufCBinaryData name)
+{
+    const struct directory *directory = &rpc->engine->service->directory;
+    return account_view(&rpc->arena, directory, directory_policy(directory), kind_of(rpc),
+                        from_wire(name));
+}
+
+static void write_account(struct rpc *rpc, const Account *account,
+                          enum change_result (*stage)(struct change *, enum account_kind,
+                                                      const Account *))
+{
+    struct change change;
+    if (!begin(rpc, &change))
+        return;
+    enum change_result result = stage(&change, kind_of(rpc), account);
+    if (!end(rpc, &change, result))
+        return;
+    AccountView *view = view_of(rpc, account->name);
+    view->dropped = result == CHANGE_DROPPED;
+    rpc_reply(rpc, view);
+}
+
+void admin_set_account(struct rpc *rpc)
+{
+    write_account(rpc, rpc->request, change_set_account);
+}
+
+void admin_delete_account(struct rpc *rpc)
+{
+    const Ration__V1__AccountName *request = rpc->request;
+    Account named = RATION__V1__ACCOUNT__INIT;
+    named.name = request->name;
+    named.as_of = request->as_of;
+    write_account(rpc, &named, change_delete_account);
+}
+
+void admin_get_account(struct rpc *rpc)
+{
+    const Ration__V1__AccountName *request = rpc->request;
+    const AccountView *view = view_of(rpc, request->name);
+    if (view->account)
+        rpc_reply(rpc, view);
+    else
+        rpc_fail(rpc, RPC_NOT_FOUND, "there is no %s %s", account_kind_names[kind_of(rpc)],
+                 quoted(&rpc->arena, from_wire(request->name)));
+}
+
+static size_t page_size(const Ration__V1__PageRequest *request)
+{
+    return request->page_size ? MIN(request->page_size, MAX_PAGE_SIZE) : USUAL_PAGE_SIZE;
+}
+
+void admin_list_accounts(struct rpc *rpc)
+{
+    const Ration__V1__PageRequest *request = rpc->request;
+    Ration__V1__AccountPage page = RATION__V1__ACCOUNT_PAGE__INIT;
+    accounts_list(&rpc->arena, &rpc->engine->service->directory, kind_of(rpc),
+                  from_wire(request->page_token), page_size(request), &page);
+    rpc_reply(rpc, &page);
+}
+
+/* Returns the key as it is stored, or NULL if it failed the RPC. */
+static Key *store_key_record(struct rpc *rpc, Key *key)
+{
+    struct change change;
+    if (!begin(rpc, &change))
+        return NULL;
+    unsigned char hash[KEY_HASH_BYTES];
+    if (!key->id.len && !key_hash_parse(from_wire(key->hash), hash))
+        key->id = to_wire(text_of(
+            arena_printf(&rpc->arena, "key-%02x%02x%02x%02x", hash[0], hash[1], hash[2], hash[3])));
+    if (!end(rpc, &change, change_set_key(&change, key)))
+        return NULL;
+    struct text slot = key_slot(&rpc->arena, from_wire(key->holder), from_wire(key->id));
+    return key_describe(&rpc->arena,
+                        &registry_find_key(&rpc->engine->service->registry, slot)->key);
+}
+
+void admin_create_key(struct rpc *rpc)
+{
+    Key *key = rpc->request;
+    if (key->hash.len) {
+        rpc_fail(rpc, RPC_INVALID_ARGUMENT, "hash: CreateKey makes its own; RegisterKey takes one");
+        return;
+    }
+    Ration__V1__CreatedKey created = RATION__V1__CREATED_KEY__INIT;
+    created.api_key = to_wire(
+        text_of(arena_printf(&rpc->arena, KEY_PREFIX "%s", token_generate(&rpc->arena).data)));
+    unsigned char hash[KEY_HASH_BYTES];
+    key_hash_compute(from_wire(created.api_key), hash);
+    key->hash = to_wire(key_hash_format(&rpc->arena, hash));
+    created.key = store_key_record(rpc, key);
+    if (created.key)
+        rpc_reply(rpc, &created);
+}
+
+void admin_register_key(struct rpc *rpc)
+{
+    const Key *key = store_key_record(rpc, rpc->request);
+    if (key)
+        rpc_reply(rpc, key);
+}
+
+void admin_revoke_key(struct rpc *rpc)
+{
+    struct change change;
+    Key *revoked = NULL;
+    if (begin(rpc, &change) &&
+        end(rpc, &change, change_revoke_key(&change, rpc->request, &revoked)))
+        rpc_reply(rpc, revoked);
+}
+
+static enum change_result import_record(struct change *change, const Record *record)
+{
+    if (!record->org + !record->holder + !record->key != 2) {
+        change->problem = "a record has one of org, holder and key";
+        return CHANGE_INVALID;
+    }
+    if (record->key)
+        return change_set_key(change, record->key);
+    return record->org ? change_set_account(change, ACCOUNT_ORG, record->org)
+                       : change_set_account(change, ACCOUNT_HOLDER, record->holder);
+}
+
+void admin_import(struct rpc *rpc)
+{
+    const Records *request = rpc->request;
+    if (request->n_records > MAX_PAGE_SIZE) {
+        rpc_fail(rpc, RPC_INVALID_ARGUMENT, "records: send at most %d at a time", MAX_PAGE_SIZE);
+        return;
+    }
+    struct change change;
+    if (!begin(rpc, &change))
+        return;
+    Ration__V1__ImportResult reply = RATION__V1__IMPORT_RESULT__INIT;
+    for (size_t i = 0; i < request->n_records; i++) {
+        enum change_result result = import_record(&change, request->records[i]);
+        reply.applied += result == CHANGE_STAGED;
+        reply.dropped += result == CHANGE_DROPPED;
+        if (result < CHANGE_INVALID)
+            continue;
+        Ration__V1__ImportResult__Problem *problem =
+            MESSAGE_ADD(&rpc->arena, &reply, problems, DESCRIPTOR_OF(import_result__problem));
+        problem->index = (uint32_t)i;
+        problem->message = to_wire(text_of(change.problem));
+    }
+    if (end(rpc, &change, CHANGE_STAGED))
+        rpc_reply(rpc, &reply);
+}
+
+void admin_export(struct rpc *rpc)
+{
+    const Ration__V1__PageRequest *request = rpc->request;
+    uint64_t position = 0;
+    if (request->page_token.len && !text_to_number(from_wire(request->page_token), &position)) {
+        rpc_fail(rpc, RPC_INVALID_ARGUMENT, "page_token: it is not one that Export gave");
+        return;
+    }
+    Records records = RATION__V1__RECORDS__INIT;
+    if (admin_fails_on_stall(rpc) ||
+        admin_fails_on_disk(rpc, registry_export(&rpc->engine->service->registry, &rpc->arena,
+                                                 &position, page_size(request), &records)))
+        return;
+    if (position)
+        records.next_page_token = to_wire(text_of(arena_printf(&rpc->arena, "%lu", position)));
+    rpc_reply(rpc, &records);
+}

@@ -1,0 +1,136 @@
+#include "api/admin.h"
+
+#include "base/suggest.h"
+#include "base/timestamp.h"
+#include "manage/budgets.h"
+
+#define MAX_SURVEYED_KEYS 1000
+
+/* What is known of a holder beyond the request. */
+struct traces {
+    struct arena *arena;
+    struct budget_survey *survey;
+    struct map key_ids;
+    ProtobufCBinaryData plan;
+    ProtobufCBinaryData org;
+};
+
+static void add_key_id(struct traces *traces, struct text id)
+{
+    struct budget_survey *survey = traces->survey;
+    if (survey->key_count == MAX_SURVEYED_KEYS || map_find(&traces->key_ids, id))
+        return;
+    struct text *copy = ARENA_NEW(traces->arena, struct text, 1);
+    *copy = *ARENA_PUSH(traces->arena, survey->key_ids, survey->key_count) =
+        arena_copy(traces->arena, id);
+    map_put(&traces->key_ids, copy);
+}
+
+static bool follow_row(void *context, const ActivityRow *row)
+{
+    struct traces *traces = context;
+    if (!traces->survey->names_key)
+        add_key_id(traces, from_wire(row->key_id));
+    traces->plan = to_wire(arena_copy(traces->arena, from_wire(row->plan)));
+    traces->org = to_wire(arena_copy(traces->arena, from_wire(row->org)));
+    return true;
+}
+
+/* A gateway that authenticates by itself tells the plan, org and key only in its calls. */
+static void follow_activity(struct rpc *rpc, struct traces *traces, Call *call)
+{
+    struct service *service = rpc->engine->service;
+    uint64_t wall_ms = admin_wall_ms(rpc);
+    struct history_query query = {
+        .to_ms = wall_ms,
+        .kinds = 1U << ROW_HOLDER_ALLOWED | 1U << ROW_HOLDER_REFUSED,
+        .name = from_wire(call->holder),
+        .visit = follow_row,
+        .context = traces,
+    };
+    if (!keeper_status(service->keeper).is_stalled)
+        activity_scan(service->activity, &query);
+    call->plan = call->plan.len ? call->plan : traces->plan;
+    call->org = call->org.len ? call->org : traces->org;
+}
+
+static void add_known_keys(struct traces *traces, const struct caller *caller)
+{
+    const struct account *file = caller->holder_record.file;
+    const struct stored_account *stored =
+        (const struct stored_account *)caller->holder_record.stored;
+    for (size_t i = 0; !traces->survey->names_key && file && i < file->key_count; i++)
+        add_key_id(traces, file->keys[i].id);
+    for (const struct stored_key *key = stored ? LIST_FIRST(&stored->keys) : NULL; key;
+         key = LIST_NEXT(key, link))
+        if (!traces->survey->names_key && !key->key.is_revoked)
+            add_key_id(traces, key->key.id);
+    if (!traces->survey->key_count)
+        add_key_id(traces, caller->key_id);
+}
+
+static void survey_budgets(struct rpc *rpc, bool resets)
+{
+    const Ration__V1__UsageRequest *request = rpc->request;
+    Call *call = request->caller;
+    if (!call || !(call->holder.len || call->api_key.len || call->org.len || call->ip.len)) {
+        rpc_fail(rpc, RPC_INVALID_ARGUMENT, "caller: give a holder, an api_key, an org or an ip");
+        return;
+    }
+    struct budget_survey survey = {
+        .decision = decision_new(&rpc->engine->decider, &rpc->arena, call, ACTION_CHECK),
+        .scope = call->holder.len || call->api_key.len ? SCOPE_HOLDER
+                 : call->org.len                       ? SCOPE_ORG
+                                                       : SCOPE_OPEN,
+        .only_limit = from_wire(request->limit),
+        .names_key = call->key_id.len > 0,
+        .resets = resets,
+    };
+    struct traces traces = {&rpc->arena, &survey, .key_ids = {.arena = &rpc->arena}};
+    if (call->holder.len)
+        follow_activity(rpc, &traces, call);
+    else if (survey.scope ==
+             SCOPE_ORG) /* any member will do, as long as it has no record of its own */
+        call->holder = to_wire(token_generate(&rpc->arena));
+
+    const struct decision *decision = survey.decision;
+    if (!decision_prepare(survey.decision)) {
+        rpc_fail(rpc, RPC_INVALID_ARGUMENT, "%s", decision->problem);
+    } else if (decision->caller.kind == CALLER_INVALID_KEY && call->api_key.len) {
+        rpc_fail(rpc, RPC_NOT_FOUND, "the key is unknown, expired or revoked");
+    } else if (survey.only_limit.size &&
+               !map_find(&decision->policy->limits_by_name, survey.only_limit)) {
+        rpc_fail(
+            rpc, RPC_NOT_FOUND, "limit: the policy has no limit %s%s",
+            quoted(&rpc->arena, survey.only_limit),
+            suggestion_among(&decision->policy->limits_by_name, survey.only_limit, &rpc->arena));
+    } else {
+        add_known_keys(&traces, &decision->caller);
+        rpc_reply(rpc, budgets_survey(&survey));
+    }
+}
+
+void admin_get_usage(struct rpc *rpc)
+{
+    survey_budgets(rpc, false);
+}
+
+void admin_reset(struct rpc *rpc)
+{
+    if (!admin_fails_on_stall(rpc) &&
+        !admin_fails_on_disk(rpc, keeper_status(rpc->engine->service->keeper).error))
+        survey_budgets(rpc, true);
+}
+
+static void explain(struct decision *decision)
+{
+    if (decision->problem)
+        rpc_fail(decision->context, RPC_INVALID_ARGUMENT, "%s", decision->problem);
+    else
+        rpc_reply(decision->context, budgets_explain(decision));
+}
+
+void admin_explain(struct rpc *rpc)
+{
+    decision_start(rpc_new_decision(rpc, rpc->request, ACTION_CHECK, explain, rpc), NULL);
+}

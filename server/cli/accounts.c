@@ -1,0 +1,323 @@
+/* ration holder, org and key. */
+#include "cli/columns.h"
+#include "cli/remote.h"
+
+#include "base/bounds.h"
+#include "base/log.h"
+#include "policy/rate_text.h"
+
+#include <stdio.h>
+
+static const struct flag set_flags[] = {
+    {"plan", "NAME", "a plan of the policy", false},
+    {"subscription", "STATUS", "such as active or canceled", false},
+    {"paid-until", "TIME", "a date, or an RFC 3339 time", false},
+    {"disabled", NULL, "refuse every call with 403", false},
+    {"enabled", NULL, "undo that, also over the policy file", false},
+    {"limit", "NAME=RATE", "override a limit; may be repeated", false},
+    {"burst", "N", "the burst of those overrides", false},
+    {"until", "TIME", "when those overrides lapse", false},
+    {"clear", "FIELD", "remove a stored field, such as plan or limits.NAME; may be repeated",
+     false},
+    {0},
+};
+static const struct flag org_flag[] = {{"org", "NAME", "the holder's org", false}, {0}};
+static const struct flag as_of_flag[] = {
+    {"as-of", "TIME", "drop this write if a later one has been made", false}, {0}};
+static const struct flag list_flags[] = {
+    {"count", "N", "list at most this many (all)", false},
+    {"after", "NAME", "start after this name", false},
+    {0},
+};
+static const struct flag key_flags[] = {
+    {"id", "ID", "the key's name in activity and limits (made from its hash)", false},
+    {"expires", "TIME", "a date, or an RFC 3339 time", false},
+    {"disabled", NULL, "refuse it with 403", false},
+    {"attribute", "NAME=VALUE", "a fact about the key; may be repeated", false},
+    {0},
+};
+
+static const char *method_for(const struct arguments *arguments, const char *verb,
+                              const char *ending)
+{
+    return arena_printf(arguments->arena, "%s%s%s", verb,
+                        *arguments->command->name == 'o' ? "Org" : "Holder", ending);
+}
+
+static void print_view(struct arena *arena, const void *reply)
+{
+    const AccountView *view = reply;
+    if (view->dropped)
+        puts("Dropped: the record has a later --as-of.");
+    if (!view->account) {
+        puts("There is no such record now.");
+        return;
+    }
+    struct columns columns = {.arena = arena};
+    columns_heading(&columns, "FIELD\tVALUE\tFROM");
+    columns_text(&columns, TEXT("name"));
+    columns_text(&columns, from_wire(view->account->name));
+    columns_end_row(&columns);
+    for (size_t i = 0; i < view->n_values; i++) {
+        const Ration__V1__Value *value = view->values[i];
+        columns_text(&columns, from_wire(value->field));
+        columns_text(&columns, from_wire(value->value));
+        columns_text(&columns, value->hides.len
+                                   ? text_of(arena_printf(arena, "%.*s; the file has %.*s",
+                                                          TEXT_ARG(from_wire(value->source)),
+                                                          TEXT_ARG(from_wire(value->hides))))
+                                   : from_wire(value->source));
+        columns_end_row(&columns);
+    }
+    columns_print(&columns);
+}
+
+static const struct presenter view_presenter = {&DESCRIPTOR_OF(account_view), print_view, NULL};
+
+static const char *read_overrides(const struct arguments *arguments, Account *account)
+{
+    uint64_t burst = 0;
+    const char *given_burst = flag_value(arguments, "burst", NULL);
+    if (given_burst && (amount_parse(text_of(given_burst), &burst) || !burst))
+        return "--burst takes a whole number, 1 or more";
+    struct text name, value;
+    for (size_t cursor = 0; flag_next_pair(arguments, "limit", &cursor, &name, &value);) {
+        if (!value.size)
+            return "--limit takes NAME=RATE, such as general=600/minute";
+        OverrideEntry *entry =
+            MESSAGE_ADD(arguments->arena, account, limits, DESCRIPTOR_OF(account__limits_entry));
+        entry->key = to_wire(name);
+        entry->value = message_new(arguments->arena, &DESCRIPTOR_OF(override));
+        entry->value->rate = to_wire(value);
+        entry->value->burst = burst;
+        entry->value->until = flag_wire(arguments, "until");
+    }
+    return !account->n_limits && (given_burst || flag_value(arguments, "until", NULL))
+               ? "--burst and --until need --limit"
+               : NULL;
+}
+
+static enum exit_code set_account(const struct arguments *arguments)
+{
+    Account account = RATION__V1__ACCOUNT__INIT;
+    account.name = to_wire(text_of(arguments->operands[0]));
+    account.org = flag_wire(arguments, "org");
+    account.plan = flag_wire(arguments, "plan");
+    account.subscription = flag_wire(arguments, "subscription");
+    account.paid_until = flag_wire(arguments, "paid-until");
+    account.as_of = flag_wire(arguments, "as-of");
+    account.disabled = flag_value(arguments, "disabled", NULL) != NULL;
+    if (account.disabled && flag_value(arguments, "enabled", NULL))
+        return usage_error(arguments, "give --disabled or --enabled, not both");
+    if (account.disabled || flag_value(arguments, "enabled", NULL))
+        account.has_disabled_case = GIVES_DISABLED;
+    for (size_t i = 0; i < arguments->flag_count; i++)
+        if (strcmp(arguments->flags[i].name, "clear") == 0)
+            STRING_ADD(arguments->arena, &account, clear, arguments->flags[i].value);
+    const char *problem = read_overrides(arguments, &account);
+    return problem
+               ? usage_error(arguments, "%s", problem)
+               : remote_run(arguments, method_for(arguments, "Set", ""), &account, &view_presenter);
+}
+
+static enum exit_code run_on_name(const struct arguments *arguments, const char *verb)
+{
+    Ration__V1__AccountName request = RATION__V1__ACCOUNT_NAME__INIT;
+    request.name = to_wire(text_of(arguments->operands[0]));
+    request.as_of = flag_wire(arguments, "as-of");
+    return remote_run(arguments, method_for(arguments, verb, ""), &request, &view_presenter);
+}
+
+static enum exit_code get_account(const struct arguments *arguments)
+{
+    return run_on_name(arguments, "Get");
+}
+
+static enum exit_code delete_account(const struct arguments *arguments)
+{
+    return run_on_name(arguments, "Delete");
+}
+
+static void add_account_row(struct columns *columns, const Account *account)
+{
+    columns_text(columns, from_wire(account->name));
+    columns_text(columns, from_wire(account->org));
+    columns_text(columns, from_wire(account->plan));
+    columns_text(columns, from_wire(account->subscription));
+    columns_text(columns, from_wire(account->paid_until));
+    columns_text(columns, account->disabled ? TEXT("yes") : TEXT(""));
+    columns_end_row(columns);
+}
+
+static enum exit_code list_accounts(const struct arguments *arguments)
+{
+    uint64_t left = UINT64_MAX;
+    if (!flag_number(arguments, "count", 1, UINT32_MAX, &left))
+        return EXIT_USAGE;
+    struct columns columns = {.arena = arguments->arena};
+    columns_heading(&columns, "NAME\tORG\tPLAN\tSUBSCRIPTION\tPAID UNTIL\tDISABLED");
+    Ration__V1__PageRequest request = RATION__V1__PAGE_REQUEST__INIT;
+    request.page_token = flag_wire(arguments, "after");
+    struct remote remote;
+    for (bool has_more = remote_open(&remote, arguments, NULL); has_more && left;) {
+        struct arena arena = {0};
+        request.page_size = (uint32_t)(left < MAX_PAGE_SIZE ? left : MAX_PAGE_SIZE);
+        const Ration__V1__AccountPage *page =
+            remote_call(&remote, &arena, method_for(arguments, "List", "s"), &request,
+                        &DESCRIPTOR_OF(account_page));
+        for (size_t i = 0; page && i < page->n_accounts; i++, left--) {
+            if (remote.prints_json)
+                print_json(page->accounts[i]);
+            else
+                add_account_row(&columns, page->accounts[i]);
+        }
+        has_more = page && page->next_page_token.len;
+        if (has_more)
+            request.page_token =
+                to_wire(arena_copy(arguments->arena, from_wire(page->next_page_token)));
+        arena_free(&arena);
+    }
+    if (!remote.prints_json && !remote.code)
+        columns_print(&columns);
+    return remote_close(&remote);
+}
+
+static void print_key(struct arena *arena, const void *reply)
+{
+    const Key *key = reply;
+    printf("%s the key %s of %s.\n", key->revoked ? "Revoked" : "Stored",
+           printable(arena, from_wire(key->id)), printable(arena, from_wire(key->holder)));
+}
+
+/* The key alone goes to standard output, so that a script can take it. */
+static void print_created_key(struct arena *arena, const void *reply)
+{
+    const Ration__V1__CreatedKey *created = reply;
+    if (created->key)
+        log_info("made the key %.*s of %.*s; it is shown only this once",
+                 TEXT_ARG(from_wire(created->key->id)), TEXT_ARG(from_wire(created->key->holder)));
+    puts(printable(arena, from_wire(created->api_key)));
+}
+
+static const struct presenter key_presenter = {&DESCRIPTOR_OF(key), print_key, NULL};
+
+static enum exit_code store_key(const struct arguments *arguments)
+{
+    Key key = RATION__V1__KEY__INIT;
+    key.holder = to_wire(text_of(arguments->operands[0]));
+    key.id = flag_wire(arguments, "id");
+    key.expires = flag_wire(arguments, "expires");
+    key.disabled = flag_value(arguments, "disabled", NULL) != NULL;
+    struct text name, value;
+    for (size_t cursor = 0; flag_next_pair(arguments, "attribute", &cursor, &name, &value);) {
+        Ration__V1__Key__AttributesEntry *entry =
+            MESSAGE_ADD(arguments->arena, &key, attributes, DESCRIPTOR_OF(key__attributes_entry));
+        entry->key = to_wire(name);
+        entry->value = to_wire(value);
+    }
+    if (arguments->operand_count == 1)
+        return remote_run(
+            arguments, "CreateKey", &key,
+            &(struct presenter){&DESCRIPTOR_OF(created_key), print_created_key, NULL});
+    key.hash = to_wire(text_of(arguments->operands[1]));
+    return remote_run(arguments, "RegisterKey", &key, &key_presenter);
+}
+
+static enum exit_code revoke_key(const struct arguments *arguments)
+{
+    Key key = RATION__V1__KEY__INIT;
+    *(arguments->operand_count == 1 ? &key.hash : &key.holder) =
+        to_wire(text_of(arguments->operands[0]));
+    key.id = to_wire(text_of(arguments->operands[1]));
+    return remote_run(arguments, "RevokeKey", &key, &key_presenter);
+}
+
+#define SET_DETAILS                                                                                \
+    "Only the fields given change. Stored fields overlay those of the policy file.\n\nExample:\n " \
+    " ration "
+#define LIST_DETAILS "Stored ones and those of the policy file, by name. With --json, one a line."
+
+const struct command account_commands[] = {
+    {"holder set",
+     "NAME",
+     1,
+     1,
+     "Store a holder's plan, subscription or overrides",
+     SET_DETAILS "holder set alice --plan pro --limit general=2000/minute --until 2027-02-01",
+     {org_flag, set_flags, as_of_flag, remote_flags},
+     set_account},
+    {"holder get",
+     "NAME",
+     1,
+     1,
+     "Show a holder, and where each value comes from",
+     NULL,
+     {remote_flags},
+     get_account},
+    {"holder list",
+     NULL,
+     0,
+     0,
+     "List holders",
+     LIST_DETAILS,
+     {list_flags, remote_flags},
+     list_accounts},
+    {"holder delete",
+     "NAME",
+     1,
+     1,
+     "Delete a stored holder and its keys",
+     "What the policy file says of it stays, and is shown.",
+     {as_of_flag, remote_flags},
+     delete_account},
+    {"org set",
+     "NAME",
+     1,
+     1,
+     "Store an org's plan, subscription or overrides",
+     SET_DETAILS "org set acme --subscription canceled",
+     {set_flags, as_of_flag, remote_flags},
+     set_account},
+    {"org get",
+     "NAME",
+     1,
+     1,
+     "Show an org, and where each value comes from",
+     NULL,
+     {remote_flags},
+     get_account},
+    {"org list", NULL, 0, 0, "List orgs", LIST_DETAILS, {list_flags, remote_flags}, list_accounts},
+    {"org delete",
+     "NAME",
+     1,
+     1,
+     "Delete a stored org",
+     "No stored holder may still be in it.",
+     {as_of_flag, remote_flags},
+     delete_account},
+    {"key create",
+     "HOLDER",
+     1,
+     1,
+     "Make a key and show it, this once",
+     "Only its hash is kept.",
+     {key_flags, remote_flags},
+     store_key},
+    {"key register",
+     "HOLDER HASH",
+     2,
+     2,
+     "Store an existing key by its hash",
+     "HASH is sha256: and the digits from: printf %s \"$KEY\" | sha256sum",
+     {key_flags, remote_flags},
+     store_key},
+    {"key revoke",
+     "HOLDER ID | HASH",
+     1,
+     2,
+     "Make a key invalid for good",
+     "It works on a key of the policy file too.",
+     {remote_flags},
+     revoke_key},
+    {0},
+};

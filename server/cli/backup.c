@@ -1,0 +1,117 @@
+/* LMDB lets a second process read beside the server, so a backup needs no part of it. */
+#include "cli/command.h"
+
+#include "base/file.h"
+#include "base/log.h"
+#include "observe/history.h"
+#include "store/journal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* By then, a running server has synced every charge that it answered before. */
+#define SYNC_WAIT_MS 100
+
+static const struct flag flags[] = {{"data", "DIR", "the server's data folder (required)", true},
+                                    {0}};
+
+static bool succeeds(int error, const char *path)
+{
+    if (error)
+        log_error("cannot write %s: %s", path, mdb_strerror(error));
+    return !error;
+}
+
+static bool copy(struct arena *arena, struct database *database, const char *folder)
+{
+    const char *path = arena_printf(arena, "%s/" DATABASE_FILE, folder);
+    int error = file_make_folders(folder);
+    int fd = error ? -1 : open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return succeeds(error ? error : errno, path);
+    error = database_copy(database, fd);
+    if (!error && fsync(fd) != 0)
+        error = errno;
+    close(fd);
+    return succeeds(error, path);
+}
+
+/* So that whichever ring lies beside the copy one day, it is not replayed onto it. */
+static bool detach_ring(const char *path)
+{
+    struct folder folder;
+    struct journal_marks marks;
+    bool is_read =
+        folder_open_database(&folder, path, MDB_NOLOCK) && journal_read_marks(&folder, &marks);
+    marks.ring_run = marks.ring_position = 0;
+    bool is_detached =
+        is_read && succeeds(journal_commit(folder.database, &marks, TEXT(""), &(bool){0}), path);
+    folder_close(&folder);
+    return is_detached;
+}
+
+static bool copy_folder(struct arena *arena, const char *from, const char *to)
+{
+    struct folder source;
+    bool is_copied = folder_open_database(&source, from, MDB_RDONLY) &&
+                     copy(arena, source.database, to) && detach_ring(to);
+    const char *history_path = folder_file(&source, HISTORY_FOLDER);
+    if (is_copied && access(history_path, F_OK) == 0) {
+        struct database *history = history_open(history_path, MDB_RDONLY);
+        is_copied = history && copy(arena, history, arena_printf(arena, "%s/" HISTORY_FOLDER, to));
+        database_close(history);
+    }
+    folder_close(&source);
+    return is_copied;
+}
+
+static void remove_draft(struct arena *arena, const char *draft)
+{
+    static const char *const names[] = {HISTORY_FOLDER "/" DATABASE_FILE, HISTORY_FOLDER,
+                                        DATABASE_FILE, ""};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        remove(arena_printf(arena, "%s/%s", draft, names[i]));
+}
+
+static enum exit_code backup(const struct arguments *arguments)
+{
+    struct arena *arena = arguments->arena;
+    const char *data = flag_value(arguments, "data", NULL);
+    if (!data)
+        return usage_error(arguments, "it needs --data DIR");
+    struct text target = text_of(arguments->operands[0]);
+    while (target.size > 1 && target.data[target.size - 1] == '/')
+        target.size--;
+    const char *path = arena_copy(arena, target).data;
+    if (access(path, F_OK) == 0) {
+        log_error("%s exists already; a backup goes into a new folder", path);
+        return EXIT_FAILED;
+    }
+    /* Under another name first, so that half a backup never passes for a whole one. */
+    const char *draft = arena_printf(arena, "%s.unfinished", path);
+    remove_draft(arena, draft);
+    usleep(SYNC_WAIT_MS * 1000);
+    if (!copy_folder(arena, data, draft) || !succeeds(file_rename_durably(draft, path), path)) {
+        remove_draft(arena, draft);
+        return EXIT_FAILED;
+    }
+    printf("Backed up %s to %s.\n", data, path);
+    return EXIT_OK;
+}
+
+const struct command backup_command = {
+    .name = "backup",
+    .operands = "NEW_FOLDER",
+    .min_operands = 1,
+    .max_operands = 1,
+    .summary = "Copy a data folder, also while a server runs on it",
+    .details =
+        "It copies budgets, stored accounts and activity, but no tokens. Run it on the server's\n"
+        "machine, as the server's user. To restore, stop the server and copy the backup's\n"
+        "contents into its data folder.",
+    .flags = {flags},
+    .run = backup,
+};

@@ -1,0 +1,283 @@
+#include "cli/reports.h"
+
+#include "base/bounds.h"
+#include "base/timestamp.h"
+#include "cli/columns.h"
+#include "decide/call.h"
+
+#include <stdio.h>
+#include <time.h>
+
+static const char *shown(struct arena *arena, ProtobufCBinaryData text)
+{
+    return printable(arena, from_wire(text));
+}
+
+static struct text local_time(struct arena *arena, uint64_t time_ms, bool with_seconds)
+{
+    struct tm parts;
+    char text[64];
+    strftime(text, sizeof text, with_seconds ? "%F %T %Z" : "%F %R %Z",
+             localtime_r(&(time_t){(time_t)(time_ms / SECOND_MS)}, &parts));
+    return arena_copy(arena, text_of(text));
+}
+
+static void print_lines(struct arena *arena, const char *heading, const char *indent,
+                        const ProtobufCBinaryData *lines, size_t count)
+{
+    if (count)
+        fputs(heading, stdout);
+    for (size_t i = 0; i < count; i++)
+        printf("%s%s\n", indent, shown(arena, lines[i]));
+}
+
+static void print_status(struct arena *arena, const void *reply)
+{
+    const Ration__V1__Status *status = reply;
+    printf("ration %s is %s, and has been up for %s.\n", shown(arena, status->version),
+           status->healthy ? "healthy" : "NOT healthy",
+           format_duration(arena, status->now_ms > status->started_at_ms
+                                      ? status->now_ms - status->started_at_ms
+                                      : 0)
+               .data);
+    print_lines(arena, "\n", "ALARM: ", status->alarms, status->n_alarms);
+    for (struct text rest = from_wire(status->reload_error); rest.size;)
+        printf("  %s\n", printable(arena, text_take_until(&rest, '\n')));
+    printf("\npolicy       version %s, loaded %s\n", shown(arena, status->policy_version),
+           local_time(arena, status->policy_loaded_at_ms, true).data);
+    printf("calls        %lu allowed, %lu refused\n", status->allowed, status->refused);
+    printf("counters     %lu, in %.1f of %lu MiB\n", status->counters,
+           (double)status->counter_bytes / MIB, status->max_counter_bytes / MIB);
+    printf("journal      %.1f MiB\n", (double)status->journal_bytes / MIB);
+    printf("stored       %lu orgs, %lu holders, %lu keys\n", status->stored_orgs,
+           status->stored_holders, status->stored_keys);
+    printf("connections  %lu\n", status->connections);
+}
+
+static enum exit_code judge_status(const void *reply)
+{
+    return ((const Ration__V1__Status *)reply)->healthy ? EXIT_OK : EXIT_FAILED;
+}
+
+static void print_verdict(struct arena *arena, const Decision *decision)
+{
+    const ProtobufCEnumValue *outcome = protobuf_c_enum_descriptor_get_value(
+        &ration__v1__decision__outcome__descriptor, (int)decision->outcome);
+    printf("%s (%u)%s%s", outcome ? outcome->name : "UNKNOWN", decision->status,
+           decision->reason.len ? ": " : "", shown(arena, decision->reason));
+    if (decision->retry_after_ms)
+        printf("; it would pass in %s", format_duration(arena, decision->retry_after_ms).data);
+    putchar('\n');
+}
+
+static struct text state_note(const LimitState *state)
+{
+    return text_of(state->exceeded ? (state->shadow ? "would refuse (shadow)" : "refuses")
+                   : state->shadow ? "shadow"
+                                   : "");
+}
+
+static void print_decision(struct arena *arena, const void *reply)
+{
+    const Decision *decision = reply;
+    print_verdict(arena, decision);
+    if (!decision->n_limits)
+        return;
+    struct columns columns = {.arena = arena};
+    columns_heading(&columns, "LIMIT\tLEFT\tOF\tRESET\tNOTE");
+    for (size_t i = 0; i < decision->n_limits; i++) {
+        const LimitState *state = decision->limits[i];
+        columns_text(&columns, from_wire(state->name));
+        columns_number(&columns, state->remaining);
+        columns_number(&columns, state->limit);
+        columns_text(&columns, format_duration(arena, state->reset_ms));
+        columns_text(&columns, state_note(state));
+        columns_end_row(&columns);
+    }
+    putchar('\n');
+    columns_print(&columns);
+}
+
+static enum exit_code judge_decision(const void *reply)
+{
+    return reply && ((const Decision *)reply)->outcome == OUTCOME(ALLOWED) ? EXIT_OK : EXIT_REFUSED;
+}
+
+static void print_budgets(struct arena *arena, Budget *const *budgets, size_t count,
+                          bool is_for_call)
+{
+    struct columns columns = {.arena = arena};
+    columns_heading(&columns,
+                    is_for_call
+                        ? "LIMIT\tCOUNTER\tUSED\tLEFT\tRESET\tRATE\tNUMBERS FROM\tCOST\tROUTE\tNOTE"
+                        : "LIMIT\tCOUNTER\tUSED\tLEFT\tRESET\tRATE\tNUMBERS FROM");
+    size_t heading_count = columns.count;
+    for (size_t i = 0; i < count; i++) {
+        const Budget *budget = budgets[i];
+        if (!budget->state)
+            continue;
+        bool is_bucket = text_is(from_wire(budget->algorithm), "token_bucket");
+        columns_text(&columns, from_wire(budget->limit));
+        columns_text(&columns, from_wire(budget->counter));
+        columns_number(&columns, budget->used);
+        columns_number(&columns, budget->state->remaining);
+        columns_text(&columns, format_duration(arena, budget->state->reset_ms));
+        columns_text(&columns, is_bucket ? text_of(arena_printf(arena, "%s, burst %lu",
+                                                                shown(arena, budget->rate),
+                                                                budget->state->limit))
+                                         : from_wire(budget->rate));
+        columns_text(&columns, from_wire(budget->source));
+        if (is_for_call) {
+            columns_number(&columns, budget->cost);
+            columns_text(&columns, from_wire(budget->route));
+            columns_text(&columns, state_note(budget->state));
+        }
+        columns_end_row(&columns);
+    }
+    if (columns.count > heading_count)
+        columns_print(&columns);
+    else
+        puts(is_for_call ? "It meets no limit." : "No limit has a counter of this caller's own.");
+}
+
+static void print_explanation(struct arena *arena, const void *reply)
+{
+    const Ration__V1__Explanation *explanation = reply;
+    printf("Caller: %s\n", shown(arena, explanation->caller));
+    if (explanation->decision)
+        print_verdict(arena, explanation->decision);
+    putchar('\n');
+    print_budgets(arena, explanation->limits, explanation->n_limits, true);
+    const char *heading = "\nNot met:\n";
+    for (size_t i = 0; i < explanation->n_limits; i++) {
+        const Budget *budget = explanation->limits[i];
+        if (budget->state)
+            continue;
+        printf("%s  %s: %s", heading, shown(arena, budget->limit), shown(arena, budget->skipped));
+        if (budget->source.len)
+            printf(" (%s, from %s)", shown(arena, budget->rate), shown(arena, budget->source));
+        putchar('\n');
+        heading = "";
+    }
+}
+
+static enum exit_code judge_explanation(const void *reply)
+{
+    return judge_decision(((const Ration__V1__Explanation *)reply)->decision);
+}
+
+static void print_usage(struct arena *arena, const void *reply)
+{
+    const Ration__V1__Usage *usage = reply;
+    print_budgets(arena, usage->budgets, usage->n_budgets, false);
+    print_lines(arena, "\n", "Note: ", usage->notes, usage->n_notes);
+}
+
+static void print_reset(struct arena *arena, const void *reply)
+{
+    if (((const Ration__V1__Usage *)reply)->n_budgets)
+        puts("These budgets are whole again. They stood at:\n");
+    print_usage(arena, reply);
+}
+
+static enum exit_code judge_reset(const void *reply)
+{
+    return ((const Ration__V1__Usage *)reply)->n_budgets ? EXIT_OK : EXIT_NOT_FOUND;
+}
+
+static void print_rows(struct arena *arena, ActivityRow *const *rows, size_t count,
+                       const char *time_heading, bool with_seconds)
+{
+    struct columns columns = {.arena = arena};
+    columns_heading(
+        &columns,
+        arena_printf(arena, "%s\tCALLER\tKEY\tALLOWED\tREFUSED\tBY\tREQUEST ID", time_heading));
+    bool has_others = false;
+    for (size_t i = 0; i < count; i++) {
+        const ActivityRow *row = rows[i];
+        has_others |= row->others != 0;
+        columns_text(&columns, row->at_ms ? local_time(arena, row->at_ms, with_seconds) : TEXT(""));
+        columns_text(&columns, row->others
+                                   ? TEXT("(others, summed)")
+                                   : text_or(from_wire(row->holder.len ? row->holder : row->ip),
+                                             TEXT("(all)")));
+        columns_text(&columns, from_wire(row->key_id));
+        columns_number(&columns, row->allowed);
+        columns_number(&columns, row->refused);
+        columns_text(&columns, row->cause.len
+                                   ? text_of(arena_printf(arena, "%s (%u)",
+                                                          shown(arena, row->cause), row->status))
+                                   : TEXT(""));
+        columns_text(&columns, from_wire(row->request_id));
+        columns_end_row(&columns);
+    }
+    columns_print(&columns);
+    if (has_others)
+        puts("\nSome minutes had too many callers to count each; a caller's calls may be among the "
+             "others.");
+}
+
+static void print_activity(struct arena *arena, const void *reply)
+{
+    const Ration__V1__Activity *activity = reply;
+    if (activity->n_rows)
+        print_rows(arena, activity->rows, activity->n_rows, "MINUTE", false);
+    else
+        puts("No calls in this time; --since looks further back.");
+    if (activity->truncated)
+        puts("\nThere are later rows; narrow the time with --since.");
+}
+
+static void print_refusal(struct arena *arena, const void *reply)
+{
+    const Ration__V1__Activity *activity = reply;
+    if (activity->n_rows)
+        print_rows(arena, activity->rows, activity->n_rows, "TIME", true);
+    else
+        puts("No refusal with this request id was kept. Try the caller's activity at that time.");
+}
+
+static enum exit_code judge_refusal(const void *reply)
+{
+    return ((const Ration__V1__Activity *)reply)->n_rows ? EXIT_OK : EXIT_NOT_FOUND;
+}
+
+static void print_top(struct arena *arena, const void *reply)
+{
+    const Ration__V1__Top *top = reply;
+    if (top->n_callers)
+        print_rows(arena, top->callers, top->n_callers, "LAST REFUSED", false);
+    else
+        puts("Nobody was refused in this time; --since looks further back.");
+}
+
+static void print_diff(struct arena *arena, const void *reply)
+{
+    const Ration__V1__PolicyDiff *diff = reply;
+    puts(diff->n_orphans   ? "The server would refuse this policy."
+         : diff->n_changes ? "The server would load this policy."
+                           : "Nothing would change.");
+    print_lines(arena, "\nChanges:\n", "  ", diff->changes, diff->n_changes);
+    print_lines(arena, "\nCounters that would start afresh:\n", "  ", diff->fresh_counters,
+                diff->n_fresh_counters);
+    print_lines(arena, "\nStored records that would be orphaned:\n", "  ", diff->orphans,
+                diff->n_orphans);
+    print_lines(arena, "\nValues that stored ones would hide:\n", "  ", diff->hidden,
+                diff->n_hidden);
+}
+
+static enum exit_code judge_diff(const void *reply)
+{
+    return ((const Ration__V1__PolicyDiff *)reply)->n_orphans ? EXIT_FAILED : EXIT_OK;
+}
+
+const struct presenter status_report = {&DESCRIPTOR_OF(status), print_status, judge_status};
+const struct presenter decision_report = {&DESCRIPTOR_OF(decision), print_decision, judge_decision};
+const struct presenter explanation_report = {&DESCRIPTOR_OF(explanation), print_explanation,
+                                             judge_explanation};
+const struct presenter usage_report = {&DESCRIPTOR_OF(usage), print_usage, NULL};
+const struct presenter reset_report = {&DESCRIPTOR_OF(usage), print_reset, judge_reset};
+const struct presenter activity_report = {&DESCRIPTOR_OF(activity), print_activity, NULL};
+const struct presenter refusal_report = {&DESCRIPTOR_OF(activity), print_refusal, judge_refusal};
+const struct presenter top_report = {&DESCRIPTOR_OF(top), print_top, NULL};
+const struct presenter diff_report = {&DESCRIPTOR_OF(policy_diff), print_diff, judge_diff};

@@ -1,0 +1,54 @@
+/* Edits to the stored accounts: checked against the policy and each other, then written at once. */
+#pragma once
+
+#include "manage/registry.h"
+
+enum change_result {
+    CHANGE_STAGED,
+    CHANGE_DROPPED, /* by as_of */
+    /* From here on, there is a `problem`. */
+    CHANGE_INVALID,
+    CHANGE_NOT_FOUND,
+    CHANGE_TAKEN,
+    CHANGE_NOT_POSSIBLE,
+};
+
+struct change {
+    struct registry *registry;
+    const struct policy *policy;
+    struct arena *arena;
+    uint64_t wall_ms;
+    const char *problem;
+
+    struct write *writes;
+    size_t write_count;
+    /* What the writes so far would make. */
+    struct map accounts[ACCOUNT_KINDS];
+    struct map key_slots;
+    struct map key_hashes;
+};
+
+/* The policy may not be replaced until the change ends. */
+void change_begin(struct change *change, struct registry *registry, struct arena *arena,
+                  uint64_t wall_ms);
+
+/* Each stages all that it is asked, or nothing. */
+enum change_result change_set_account(struct change *change, enum account_kind kind,
+                                      const Account *update);
+enum change_result change_set_key(struct change *change, const Key *key);
+/* These two are the only edit of their change. */
+enum change_result change_delete_account(struct change *change, enum account_kind kind,
+                                         const Account *named);
+enum change_result change_revoke_key(struct change *change, const Key *named, Key **revoked);
+
+/* Ends it. See registry_write. */
+int change_commit(struct change *change, struct buffer *retired);
+
+/* The key in effect under this id, stored or from the file. */
+const struct api_key *change_find_key(const struct change *change, struct text holder,
+                                      struct text id);
+
+/* What a stored account names that the policy and the stored orgs do not have, or NULL. */
+const char *account_check_names(struct arena *arena, const struct policy *policy,
+                                const struct directory *directory, enum account_kind kind,
+                                const struct account *account, uint64_t wall_ms);

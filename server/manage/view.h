@@ -1,0 +1,12 @@
+/* Accounts as they are in effect, with where each value comes from. */
+#pragma once
+
+#include "manage/registry.h"
+
+/* Its `account` is NULL if there is none. */
+AccountView *account_view(struct arena *arena, const struct directory *directory,
+                          const struct policy *policy, enum account_kind kind, struct text name);
+
+/* The first `most` whose names sort after `after`. */
+void accounts_list(struct arena *arena, const struct directory *directory, enum account_kind kind,
+                   struct text after, size_t most, Ration__V1__AccountPage *page);

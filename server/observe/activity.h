@@ -1,0 +1,25 @@
+/* Who was allowed and refused, by minute. A deciding thread only notes each call in a buffer; a
+ * thread of its own counts them and writes the history. */
+#pragma once
+
+#include "decide/decision.h"
+#include "observe/history.h"
+#include "store/clock.h"
+
+struct activity;
+struct activity_feed;
+
+/* NULL after logging why not. */
+struct activity *activity_start(const char *folder, const struct clock *clock,
+                                uint64_t max_disk_bytes);
+/* Writes what is left, after the last call. */
+void activity_stop(struct activity *activity);
+
+/* For one deciding thread. It lasts as long as the activity. */
+struct activity_feed *activity_add_feed(struct activity *activity);
+void activity_note(struct activity_feed *feed, const struct decision *decision);
+/* Makes what was noted visible. */
+void activity_hand_over(struct activity_feed *feed);
+
+/* Scans the history, with every call that was handed over in it. Returns LMDB's error. */
+int activity_scan(struct activity *activity, const struct history_query *query);

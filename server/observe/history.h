@@ -1,0 +1,48 @@
+/* Activity on disk, in an LMDB environment of its own: rows by minute and caller, and refusals by
+ * request id. One thread at a time. Errors are LMDB's. */
+#pragma once
+
+#include "store/database.h"
+#include "wire/admin.h"
+
+#define HISTORY_FOLDER "activity"
+
+/* Stored in keys. */
+enum row_kind {
+    ROW_TOTAL,
+    ROW_OTHERS,
+    ROW_HOLDER_REFUSED,
+    ROW_IP_REFUSED,
+    ROW_HOLDER_ALLOWED,
+    ROW_IP_ALLOWED,
+    ROW_REFUSAL, /* one call, under its request id */
+};
+
+/* Makes the folder if it is missing. NULL after logging why not. */
+struct database *history_open(const char *folder, unsigned flags);
+
+struct history_entry {
+    enum row_kind kind;
+    const ActivityRow *row;
+    struct history_key {
+        char bytes[25];
+    } key; /* set by history_add */
+};
+
+/* Adds their counts to the stored ones, then drops the oldest rows past the age or size limit. */
+int history_add(struct database *database, struct history_entry *entries, size_t count,
+                uint64_t wall_ms, uint64_t max_bytes);
+
+struct history_query {
+    uint64_t from_ms;
+    uint64_t to_ms;
+    unsigned kinds;     /* a bit for each */
+    struct text name;   /* a holder, address or request id; empty for all */
+    bool skips_unsaved; /* spares activity_scan a write */
+                        /* The row lasts until it returns. False stops the scan. */
+    bool (*visit)(void *context, const ActivityRow *row);
+    void *context;
+};
+
+/* In time order. */
+int history_scan(struct database *database, const struct history_query *query);

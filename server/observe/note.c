@@ -1,0 +1,234 @@
+#include "observe/note.h"
+
+#include "base/bounds.h"
+#include "base/memory.h"
+#include "base/timestamp.h"
+#include "observe/cause.h"
+
+#include <stdlib.h>
+
+#define MAX_KEPT_REFUSALS_PER_ROW 100
+
+enum note_text {
+    NOTE_HOLDER,
+    NOTE_KEY_ID,
+    NOTE_CAUSE,
+    NOTE_IP,
+    NOTE_PLAN,
+    NOTE_ORG,
+    NOTE_REQUEST_ID,
+    NOTE_TEXTS,
+};
+
+/* Its texts follow it. */
+struct note_head {
+    uint64_t wall_ms;
+    uint16_t status;
+    uint16_t sizes[NOTE_TEXTS];
+};
+
+struct note {
+    struct note_head head;
+    struct text texts[NOTE_TEXTS];
+};
+
+/* Its counts are those since it was last saved. */
+struct counted_row {
+    struct text key;
+    ActivityRow row;
+    enum row_kind kind;
+    unsigned kept_refusals;
+};
+
+void note_write(struct buffer *out, const struct decision *decision)
+{
+    const struct caller *caller = &decision->caller;
+    bool is_refused = decision->reply.outcome != OUTCOME(ALLOWED);
+    struct buffer ip = {.arena = decision->arena};
+    if (!caller->holder.size ||
+        (decision->refuser && limit_counts_by(decision->refuser->limit, PER_IP)))
+        write_counted_address(&ip, decision);
+    const struct text texts[NOTE_TEXTS] = {
+        [NOTE_HOLDER] = caller->holder,
+        [NOTE_KEY_ID] = caller->key_id,
+        [NOTE_CAUSE] = is_refused ? refusal_cause(decision) : TEXT(""),
+        [NOTE_IP] = buffer_text(&ip),
+        [NOTE_PLAN] = caller->holder.size ? from_wire(decision->call->plan) : TEXT(""),
+        [NOTE_ORG] = caller->holder.size ? from_wire(decision->call->org) : TEXT(""),
+        [NOTE_REQUEST_ID] =
+            is_refused ? text_or(decision->request_id, call_request_id(decision->call)) : TEXT(""),
+    };
+    struct note_head head = {.wall_ms = decision->now.wall_ms,
+                             .status = (uint16_t)decision->reply.status};
+    char *start = buffer_room(out, sizeof head + (size_t)NOTE_TEXTS * MAX_NAME_BYTES);
+    char *end = start + sizeof head;
+#pragma GCC unroll 7
+    for (size_t i = 0; i < NOTE_TEXTS; i++) {
+        head.sizes[i] = (uint16_t)texts[i].size;
+        end = text_put(end, texts[i]);
+    }
+    memcpy(start, &head, sizeof head);
+    out->size += (size_t)(end - start);
+}
+
+static bool is_by_holder(enum row_kind kind)
+{
+    return kind == ROW_HOLDER_ALLOWED || kind == ROW_HOLDER_REFUSED || kind == ROW_REFUSAL;
+}
+
+static bool is_by_ip(enum row_kind kind)
+{
+    return kind == ROW_IP_ALLOWED || kind == ROW_IP_REFUSED || kind == ROW_REFUSAL;
+}
+
+static ProtobufCBinaryData keep(struct minute *minute, const struct note *note, enum note_text text,
+                                bool is_wanted)
+{
+    return to_wire(is_wanted && note->texts[text].size
+                       ? arena_copy(&minute->arena, note->texts[text])
+                       : TEXT(""));
+}
+
+static struct counted_row *new_row(struct minute *minute, enum row_kind kind,
+                                   const struct note *note)
+{
+    struct counted_row *counted = arena_alloc(&minute->arena, sizeof *counted);
+    *counted = (struct counted_row){.row = RATION__V1__ACTIVITY_ROW__INIT, .kind = kind};
+    ActivityRow *row = &counted->row;
+    row->at_ms = note->head.wall_ms - (kind == ROW_REFUSAL ? 0 : note->head.wall_ms % MINUTE_MS);
+    row->status = note->head.status;
+    row->others = kind == ROW_OTHERS;
+    row->holder = keep(minute, note, NOTE_HOLDER, is_by_holder(kind));
+    row->key_id = keep(minute, note, NOTE_KEY_ID, is_by_holder(kind));
+    row->plan = keep(minute, note, NOTE_PLAN, is_by_holder(kind));
+    row->org = keep(minute, note, NOTE_ORG, is_by_holder(kind));
+    row->ip = keep(minute, note, NOTE_IP, is_by_ip(kind));
+    row->cause = keep(minute, note, NOTE_CAUSE, true);
+    row->request_id = keep(minute, note, NOTE_REQUEST_ID, kind > ROW_OTHERS);
+    return counted;
+}
+
+/* Refusals come first, and a holder's before a stranger's. */
+static bool has_room(const struct minute *minute, enum row_kind kind)
+{
+    size_t extra = kind == ROW_HOLDER_REFUSED ? MAX_ACTIVITY_CALLERS / 2
+                   : kind == ROW_IP_REFUSED   ? MAX_ACTIVITY_CALLERS / 4
+                                              : 0;
+    return kind <= ROW_OTHERS || minute->rows.count < MAX_ACTIVITY_CALLERS + extra;
+}
+
+static struct counted_row *find_row(struct minute *minute, enum row_kind kind,
+                                    const struct note *note)
+{
+    char bytes[4 + 3 * (MAX_NAME_BYTES + 1)];
+    char *end = put_integer(
+        bytes, (note->head.wall_ms / MINUTE_MS % 2) << 24 | (uint64_t)note->head.status << 8 | kind,
+        4);
+    end = text_put(end, note->texts[NOTE_CAUSE]);
+    *end++ = '\0';
+    if (is_by_holder(kind)) {
+        end = text_put(end, note->texts[NOTE_HOLDER]);
+        *end++ = '\0';
+        end = text_put(end, note->texts[NOTE_KEY_ID]);
+    } else if (is_by_ip(kind)) {
+        end = text_put(end, note->texts[NOTE_IP]);
+    }
+    struct text key = {bytes, (size_t)(end - bytes)};
+    struct counted_row *counted = map_find(&minute->rows, key);
+    if (counted || !has_room(minute, kind))
+        return counted;
+    key = arena_copy(&minute->arena, key);
+    counted = new_row(minute, kind, note);
+    counted->key = key;
+    minute->rows.arena = &minute->arena;
+    map_put(&minute->rows, counted);
+    return counted;
+}
+
+static void count(struct minute *minute, struct counted_row *counted, uint64_t calls)
+{
+    ActivityRow *row = &counted->row;
+    if (calls && !row->allowed && !row->refused) {
+        if (minute->unsaved_count == minute->unsaved_room) {
+            minute->unsaved_room = 2 * minute->unsaved_room + 64;
+            minute->unsaved =
+                must(reallocarray(minute->unsaved, minute->unsaved_room, sizeof *minute->unsaved));
+        }
+        minute->unsaved[minute->unsaved_count++] =
+            (struct history_entry){.kind = counted->kind, .row = row};
+    }
+    *(row->status == 200 ? &row->allowed : &row->refused) += calls;
+}
+
+/* A row's first refusal, which is its sample, can always be found. */
+static void keep_refusal(struct minute *minute, struct counted_row *counted,
+                         const struct note *note)
+{
+    if (!note->texts[NOTE_REQUEST_ID].size || counted->kept_refusals >= MAX_KEPT_REFUSALS_PER_ROW ||
+        (counted->kept_refusals && minute->kept_refusals >= MAX_KEPT_REFUSALS))
+        return;
+    minute->kept_refusals += counted->kept_refusals++ > 0;
+    count(minute, new_row(minute, ROW_REFUSAL, note), 1);
+}
+
+static void count_note(struct minute *minute, const struct note *note)
+{
+    bool is_refused = note->head.status != 200;
+    bool has_holder = note->texts[NOTE_HOLDER].size > 0;
+    enum row_kind kind = has_holder ? (is_refused ? ROW_HOLDER_REFUSED : ROW_HOLDER_ALLOWED)
+                                    : (is_refused ? ROW_IP_REFUSED : ROW_IP_ALLOWED);
+    struct counted_row *own = find_row(minute, kind, note);
+    count(minute, own ? own : find_row(minute, ROW_OTHERS, note), 1);
+    count(minute, find_row(minute, ROW_TOTAL, note), 1);
+    if (own && is_refused)
+        keep_refusal(minute, own, note);
+    struct counted_row *by_ip =
+        has_holder && note->texts[NOTE_IP].size ? find_row(minute, ROW_IP_REFUSED, note) : NULL;
+    if (by_ip)
+        count(minute, by_ip, 1);
+}
+
+bool minute_take_note(struct minute *minute, struct text *notes)
+{
+    struct note note;
+    memcpy(&note.head, notes->data, sizeof note.head);
+    uint64_t number = note.head.wall_ms / MINUTE_MS;
+    /* Another thread's notes may still be from the minute before. */
+    if (minute->number && number != minute->number && number + 1 != minute->number)
+        return false;
+    minute->number = MAX(minute->number, number);
+    *notes = text_skip(*notes, sizeof note.head);
+    for (size_t i = 0; i < NOTE_TEXTS; i++) {
+        note.texts[i] = (struct text){notes->data, note.head.sizes[i]};
+        *notes = text_skip(*notes, note.head.sizes[i]);
+    }
+    count_note(minute, &note);
+    return true;
+}
+
+void minute_add_others(struct minute *minute, uint64_t allowed, uint64_t refused)
+{
+    for (int is_refused = 0; is_refused < 2 && (allowed || refused); is_refused++) {
+        struct note note = {
+            .head = {.wall_ms = minute->number * MINUTE_MS, .status = is_refused ? 429 : 200}};
+        note.texts[NOTE_CAUSE] = is_refused ? TEXT("(not recorded)") : TEXT("");
+        count(minute, find_row(minute, ROW_OTHERS, &note), is_refused ? refused : allowed);
+        count(minute, find_row(minute, ROW_TOTAL, &note), is_refused ? refused : allowed);
+    }
+}
+
+void minute_mark_saved(struct minute *minute)
+{
+    for (size_t i = 0; i < minute->unsaved_count; i++) {
+        ActivityRow *row = (ActivityRow *)minute->unsaved[i].row;
+        row->allowed = row->refused = 0;
+    }
+    minute->unsaved_count = 0;
+}
+
+void minute_clear(struct minute *minute)
+{
+    arena_free(&minute->arena);
+    free(minute->unsaved);
+    *minute = (struct minute){0};
+}

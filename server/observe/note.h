@@ -1,0 +1,29 @@
+/* One call as it travels from a deciding thread to the activity thread, and the counts of the
+ * current minute. For activity.c alone. */
+#pragma once
+
+#include "decide/decision.h"
+#include "observe/history.h"
+
+void note_write(struct buffer *out, const struct decision *decision);
+
+/* Zeroed, it is empty. */
+struct minute {
+    struct arena arena;
+    uint64_t number;
+    struct map rows;
+
+    size_t kept_refusals;
+    struct history_entry *unsaved;
+    size_t unsaved_count;
+    size_t unsaved_room;
+};
+
+/* Counts the first note and moves past it. False, with nothing done, if the note belongs to another
+ * minute and this one has to be saved and cleared first. */
+bool minute_take_note(struct minute *minute, struct text *notes);
+/* For calls that a feed had no room to note. */
+void minute_add_others(struct minute *minute, uint64_t allowed, uint64_t refused);
+
+void minute_mark_saved(struct minute *minute);
+void minute_clear(struct minute *minute);

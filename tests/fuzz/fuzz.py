@@ -1,0 +1,144 @@
+"""Runs the libFuzzer targets from seeds made here. A finding is saved in BUILD/findings."""
+
+import argparse
+import gzip
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import h2.connection
+import yaml
+
+ROOT = Path(__file__).parents[2]
+CALL = b'{"holder":"a","plan":"pro","ip":"::1","method":"POST","path":"/a/x/../y","cost":{"tokens":"5"},"attributes":{"a":"b"},"idempotencyKey":"k"}'
+
+
+def field(number, value):
+    return bytes([number << 3 | 2, len(value)]) + value
+
+
+def grpc_seed(path, message, encoding="identity"):
+    connection = h2.connection.H2Connection()
+    connection.initiate_connection()
+    headers = {":method": "POST", ":scheme": "http", ":path": path, ":authority": "a", "grpc-timeout": "1S"}
+    headers |= {"content-type": "application/grpc", "grpc-encoding": encoding}
+    body = gzip.compress(message, mtime=0) if encoding == "gzip" else message
+    for stream in 1, 3:
+        connection.send_headers(stream, list(headers.items()))
+        connection.send_data(
+            stream, bytes([encoding == "gzip"]) + len(body).to_bytes(4) + body, end_stream=True
+        )
+    connection.reset_stream(3)
+    return b"\xff" + connection.data_to_send()
+
+
+def grpc_seeds():
+    call = field(2, b"a") + field(8, b"10.0.0.1") + field(10, b"/a/1") + field(14, b"k")
+    pair = field(1, b"holder") + field(2, b"a")
+    http = field(2, b"GET") + field(3, field(1, b"x-api-key") + field(2, b"k")) + field(4, b"/b")
+    return [
+        grpc_seed("/ration.v1.RateLimiter/Consume", call, "gzip"),
+        grpc_seed("/ration.v1.RateLimiter/Refund", call),
+        grpc_seed("/ration.v1.RateLimiter/ConsumeBatch", field(1, call) * 2),
+        grpc_seed(
+            "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit",
+            field(2, field(1, pair) + field(3, b"\x08\x02") + b"\x20\x01")
+            + field(2, field(1, pair) + field(3, b"")),
+        ),
+        grpc_seed("/envoy.service.auth.v3.Authorization/Check", field(1, field(4, field(2, http)))),
+        grpc_seed("/grpc.health.v1.Health/Watch", b""),
+        grpc_seed("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", field(4, b"ration.v1.Call")),
+    ]
+
+
+def policy_seeds():
+    scenarios = [
+        each
+        for path in (ROOT / "tests/scenarios").glob("*.yaml")
+        for each in yaml.safe_load(path.read_text())
+    ]
+    return [each["policy"].encode() for each in scenarios] + [
+        path.read_bytes() for path in (ROOT / "deploy/policies").glob("*.yaml")
+    ]
+
+
+def journal_seeds():
+    expiry = (1798761660000).to_bytes(6, "little")
+    entries = b"".join(
+        (1798761590000 + i).to_bytes(6, "little") + (i + 1).to_bytes(7, "little") for i in range(6)
+    )
+    mark = ((1798761660000 * 40503 + len(entries)) % 2**32).to_bytes(4, "little")
+    whole = b"\xf1\x04" + b"\x02" * 12 + expiry + entries
+    patch = bytes([13 << 3 | 5]) + b"\x02" * 12 + expiry + mark + bytes([78]) + entries[-13:]
+    return [whole + patch, bytes([5 << 3 | 1]) + b"\x00" * 12 + expiry + b"\x05\xe0\xd4\x03\x01"]
+
+
+SEEDS = {
+    "policy": policy_seeds,
+    "rate": lambda: [b"120/minute", b"1_000 requests per 5m", b"unlimited", b"2027-06-30T12:00:00.5+02:00"],
+    "route": lambda: [b"https://h/a/%2e%2e/B;x/\xc3\x89?q\nGET /a/:id/**\n/{x}/*\n/**"],
+    "address": lambda: [b"[2001:db8::1%eth0]:443", b"192.0.2.1:80", b"10.0.0.0/8", b"::ffff:1.2.3.4/120"],
+    "json": lambda: [
+        b'{"calls":[%s]}' % CALL,
+        b'{"outcome":"ALLOWED","status":2e2,"limits":[{"name":"\\u0000\\u00e9","exceeded":true}]}',
+        b'{"holder":{"name":"a","disabled":false,"limits":{"x":{"rate":"1/s","until":"2027-01-01"}}}}',
+        b'{"key":{"holder":"a","id":"b","hash":"sha256:%s","attributes":{"a":"b"}}}' % (b"ab" * 32),
+    ],
+    "grpc": grpc_seeds,
+    "forward_auth": lambda: [
+        b"Authorization:Bearer k\nX-API-Key:k\nX-Forwarded-For:1.2.3.4, 10.0.0.1\nX-Forwarded-Uri:/a/1?x\n"
+        b"X-Forwarded-Method:POST\nX-User:a\nX-Cost:5\nX-A:b\nX-Id:r"
+    ],
+    "journal": journal_seeds,
+    "ring": lambda: [b"\x38\x0f\x01\x00\x10\x07"],
+    "trace": lambda: [
+        b"".join(
+            b'{"at_ms":1798761600000,"%s":%s}\n' % (rpc, CALL)
+            for rpc in (b"consume", b"charge", b"refund", b"check")
+        )
+    ],
+    "access_log": lambda: [
+        b'h:80 192.0.2.1 - al\\x22ice [10/Oct/2027:13:55:36 -0700] "POST /a/\\"b HTTP/1.1" 401 2 "-" "x"'
+    ],
+}
+
+
+def fuzz(build, name, bound):
+    findings = build / "findings"
+    findings.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        corpus = Path(scratch, "corpus")
+        corpus.mkdir()
+        for index, seed in enumerate(SEEDS[name]()):
+            (corpus / str(index)).write_bytes(seed)
+        command = [
+            build / "tests/fuzz",
+            corpus,
+            bound,
+            "-seed=1",
+            "-max_len=4096",
+            "-timeout=20",
+            f"-artifact_prefix={findings}/{name}-",
+        ]
+        environment = os.environ | {"RATION_FUZZ": name, "RATION_FUZZ_SCRATCH": scratch}
+        done = subprocess.run(command, env=environment, stderr=subprocess.PIPE, text=True, errors="replace")
+    print(f"{name}: {done.stderr[-5000:] if done.returncode else done.stderr.splitlines()[-1]}", flush=True)
+    return done.returncode == 0
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("targets", nargs="*", help=f"any of {', '.join(SEEDS)}; default: all")
+    parser.add_argument("--seconds", type=int, default=300, help="for each target")
+    parser.add_argument("--runs", type=int, help="a fixed number of inputs instead")
+    options = parser.parse_intermixed_args()
+    bound = f"-runs={options.runs}" if options.runs else f"-max_total_time={options.seconds}"
+    results = [fuzz(options.build.resolve(), name, bound) for name in options.targets or SEEDS]
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
