@@ -6,6 +6,18 @@ add_executable(load bench/load.c)
 add_executable(round_trip bench/round_trip.c)
 target_link_libraries(round_trip PRIVATE ration::static PkgConfig::HIREDIS)
 
+add_executable(client_driver integration/client_driver.c)
+target_link_libraries(client_driver PRIVATE ration::static)
+add_library(faults MODULE integration/faults.c)
+
+file(GLOB unit_tests CONFIGURE_DEPENDS unit/test_*.c)
+foreach(source IN LISTS unit_tests)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE PkgConfig::CMOCKA
+    $<IF:$<STREQUAL:${name},test_backoff>,ration::ration,ration_server>)
+endforeach()
+
 if(RATION_SANITIZE MATCHES fuzzer)
   add_executable(fuzz fuzz/targets.c)
   target_link_libraries(fuzz PRIVATE ration_server)

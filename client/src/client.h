@@ -23,7 +23,7 @@ struct ration_client {
     size_t current; /* the server in use, or the next to try */
     bool is_open;
     struct channel channel;
-    bool has_answered;        /* on this connection */
+
     uint64_t silent_since_ms; /* while something is awaited */
     char last_problem[REASON_BYTES];
 

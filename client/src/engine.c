@@ -67,7 +67,7 @@ static void on_stream_end(void *context, struct request *request)
         retry(client, request);
         return;
     }
-    client->has_answered = true;
+
     client->servers[client->current].failures = 0;
     end(client, &client->sent, request,
         status == 0                                                            ? RATION_OK
@@ -92,11 +92,14 @@ static void drop_connection(ration_client *client, const char *problem, bool is_
     struct server *server = &client->servers[client->current];
     snprintf(client->last_problem, sizeof client->last_problem, "%s: %s", server->authority,
              problem);
+    /* A server that greeted us gets one more try at once: the connection may just have been idle.
+     */
+    if (client->channel.is_greeted && !is_silent && !server->failures)
+        server->failures++;
+    else
+        back_off(client, server, is_silent, now_ms);
     ration_channel_close(&client->channel);
     client->is_open = false;
-    /* One that has worked may only have been closed for being idle. */
-    if (is_silent || !client->has_answered)
-        back_off(client, server, is_silent, now_ms);
     while (!TAILQ_EMPTY(&client->sent))
         retry(client, TAILQ_LAST(&client->sent, request_list));
 }
@@ -116,7 +119,7 @@ static void connect_or_give_up(ration_client *client, uint64_t now_ms)
         };
         ration_channel_open(&client->channel, &server->target);
         client->is_open = true;
-        client->has_answered = false;
+
         client->silent_since_ms = now_ms;
         return;
     }

@@ -59,11 +59,11 @@ static void adopt(struct worker *worker, const struct arrival *arrival)
         peers_shed_idlest(&worker->peers);
     if (arrival->fd < 0)
         return;
+    worker->engine.service->connection_count--; /* from here on it counts as a peer */
     if (arrival->port == PORT_GRPC)
         grpc_server_adopt(worker->grpc, arrival->fd, *worker->identity);
     else
         http_server_adopt(worker->http, arrival->fd, *worker->identity);
-    worker->engine.service->connection_count--; /* it is a peer now, or closed */
 }
 
 static void on_wake(uv_async_t *wake)

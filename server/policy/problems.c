@@ -50,6 +50,14 @@ static void write_line(struct buffer *out, struct text line, struct place place)
     buffer_printf(out, "\n      | %*s\n", (int)place.column, "^");
 }
 
+static bool is_line_hidden(const struct problems *problems, uint32_t line)
+{
+    for (size_t i = 0; i < problems->count; i++)
+        if (problems->items[i].hides_line && problems->items[i].place.line == line)
+            return true;
+    return false;
+}
+
 void problems_write(struct problems *problems, const char *file_name, struct text source,
                     struct buffer *out)
 {
@@ -69,7 +77,7 @@ void problems_write(struct problems *problems, const char *file_name, struct tex
                       each->message);
         for (; line_number < each->place.line; line_number++)
             line = text_take_until(&source, '\n');
-        if (!each->hides_line)
+        if (!is_line_hidden(problems, each->place.line))
             write_line(out, line, each->place);
     }
     if (problems_are_full(problems))

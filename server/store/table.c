@@ -13,7 +13,7 @@
 #define INLINE_BYTES 13
 #define OUTSIDE 15
 #define PAGE_SLOTS 128
-#define OVERFLOW_SLOTS 16
+#define OVERFLOW_SLOTS 12 /* and one in 128, so that growing always helps */
 #define BLOCK_SLOTS 8
 
 #define GROW_PERCENT 88
@@ -54,7 +54,7 @@ static uint64_t rank_of(const struct counter_key *key)
 
 static size_t home_of(const struct counter_key *key, size_t capacity)
 {
-    return (size_t)((uint128_t)rank_of(key) * (capacity - OVERFLOW_SLOTS) >> 64);
+    return (size_t)((uint128_t)rank_of(key) * (capacity - OVERFLOW_SLOTS - capacity / 128) >> 64);
 }
 
 static struct outside outside_of(const struct slot *slot)

@@ -1,9 +1,10 @@
 /* The benchmark's load: closed loops of calls over gRPC, HTTP/1.1 or Valkey's protocol. It writes
- * the protocols by hand so that it is never the slower side, and checks every answer.
+ * the protocols by hand so that it is never the slower side, and checks the answers.
  *
  *     load PROTOCOL PORT CONNECTIONS DEPTH CALLS HOLDERS FIRST [SCRIPT_SHA]
  *
- * FIRST is "random", or "each" to name every holder in turn. Prints one line of JSON. */
+ * FIRST is "random", or else the holders are named in turn, from that number if it is one.
+ * Prints one line of JSON. */
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
 #include <stdbool.h>
@@ -22,6 +23,7 @@ struct connection {
     int fd;
     uint32_t next_stream;
     uint32_t unacknowledged;
+    char data_stream[4]; /* of the last DATA frame, since a reply may take several */
     uint64_t sent, answered;
     uint64_t sent_at_ns[MAX_DEPTH];
     size_t size;
@@ -134,6 +136,20 @@ static char *write_batch(char *out, struct connection *connection)
     return out;
 }
 
+/* A bad key from each address in turn, written with as many digits each. */
+static char *write_strangers(char *out, struct connection *connection)
+{
+    out =
+        put_grpc_start(out, connection, "/ration.v1.RateLimiter/ConsumeBatch", BATCH_CALLS * 23UL);
+    for (int i = 0; i < BATCH_CALLS; i++) {
+        uint64_t number = next_holder++ % holder_count;
+        out = PUT(out, "\x0A\x15\x38\x01\x78\x01\x42\x0F");
+        out += sprintf(out, "%lu.%lu.%lu.%lu", 128 + number / 1000000, 100 + number / 10000 % 100,
+                       100 + number / 100 % 100, 100 + number % 100);
+    }
+    return out;
+}
+
 static size_t read_grpc(struct connection *connection, const char *bytes, size_t size,
                         bool *ends_call)
 {
@@ -145,12 +161,16 @@ static size_t read_grpc(struct connection *connection, const char *bytes, size_t
         die("the server reset a stream or the connection");
     if (frame[3] == 4 && !(frame[4] & 1) && write(connection->fd, "\0\0\0\x04\x01\0\0\0\0", 9) != 9)
         die("cannot acknowledge the settings");
-    if (frame[3] == 0) {
-        connection->unacknowledged += (uint32_t)length;
-        const unsigned char *decision = frame + 14 + (frame[14] == 0x0A ? 2 : 0);
-        if (decision[0] != 0x08 || decision[1] > 2)
-            die("an answer is neither ALLOWED nor RATE_LIMITED");
-        refusals += decision[1] == 2;
+    connection->unacknowledged += frame[3] == 0 ? (uint32_t)length : 0;
+    if (frame[3] == 0 && memcmp(frame + 5, connection->data_stream, 4) != 0) {
+        memcpy(connection->data_stream, frame + 5, 4);
+        const unsigned char *decision = frame + 14 +
+                                        (frame[14] != 0x0A  ? 0
+                                         : frame[15] < 0x80 ? 2
+                                                            : 3);
+        if (decision[0] != 0x08 || (decision[1] > 2 && decision[1] != 4))
+            die("an answer is not ALLOWED, RATE_LIMITED or UNAUTHENTICATED");
+        refusals += decision[1] != 1; /* of a batch, only the first is looked at */
     }
     *ends_call = frame[3] == 1 && frame[4] & 1;
     if (*ends_call && length > 20)
@@ -218,8 +238,11 @@ static size_t read_script(struct connection *connection, const char *bytes, size
 }
 
 static const struct protocol protocols[] = {
-    {"grpc", write_unary, read_grpc, 1},      {"batch", write_batch, read_grpc, BATCH_CALLS},
-    {"json", write_json, read_http, 1},       {"auth", write_auth, read_http, 1},
+    {"grpc", write_unary, read_grpc, 1},
+    {"batch", write_batch, read_grpc, BATCH_CALLS},
+    {"strangers", write_strangers, read_grpc, BATCH_CALLS},
+    {"json", write_json, read_http, 1},
+    {"auth", write_auth, read_http, 1},
     {"valkey", write_script, read_script, 1},
 };
 
@@ -294,6 +317,7 @@ int main(int argc, char **argv)
     run.calls = strtoul(argv[5], NULL, 10);
     holder_count = strtoul(argv[6], NULL, 10);
     is_random = strcmp(argv[7], "random") == 0;
+    next_holder = strtoul(argv[7], NULL, 10);
     script_sha = argv[8];
     run.latencies_ns = malloc(run.calls * sizeof *run.latencies_ns);
     struct connection *connections = calloc(count, sizeof *connections);

@@ -1,0 +1,97 @@
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+from harness import Server, eventually, is_listening
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run the reliability tests at full length")
+
+
+@pytest.fixture
+def long(request):
+    return request.config.getoption("--long")
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def prepare(tmp_path, stack):
+    """Makes servers that are not started yet. Each must stop cleanly at the end."""
+    folders = (tmp_path / f"server{number}" for number in range(100))
+
+    def prepare(policy="limits: {api: {rate: 5/hour}}", *flags, **options):
+        server = Server(next(folders), policy, *flags, **options)
+        stack.callback(server.stop)
+        return server
+
+    return prepare
+
+
+@pytest.fixture
+def serve(prepare):
+    return lambda *words, **options: prepare(*words, **options).start()
+
+
+@pytest.fixture
+def spawn(tmp_path, stack):
+    """Starts another program, and waits until it listens."""
+
+    def spawn(port, *command, **options):
+        log = tmp_path / f"{port}.log"
+        output = stack.enter_context(log.open("w"))
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
+        stack.callback(process.wait)
+        stack.callback(process.terminate)
+        eventually(lambda: is_listening(port) or process.poll() is not None)
+        assert process.poll() is None, log.read_text()
+        return process
+
+    return spawn
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    """NAME.pem and NAME.key, for two CAs and what each has signed."""
+    folder = tmp_path_factory.mktemp("certificates")
+
+    def make(name, signer=None, *extensions):
+        command = [
+            "openssl",
+            "req",
+            "-x509",
+            "-newkey",
+            "ec",
+            "-pkeyopt",
+            "ec_paramgen_curve:P-256",
+            "-nodes",
+        ]
+        command += ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem", "-days", "2"]
+        if signer:
+            command += [
+                "-CA",
+                f"{signer}.pem",
+                "-CAkey",
+                f"{signer}.key",
+                "-addext",
+                "basicConstraints=CA:FALSE",
+            ]
+        for extension in extensions:
+            command += ["-addext", extension]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+
+    for prefix in "", "other-":
+        make(f"{prefix}ca")
+        make(
+            f"{prefix}server",
+            f"{prefix}ca",
+            "subjectAltName=IP:127.0.0.1,DNS:localhost",
+            "extendedKeyUsage=serverAuth",
+        )
+        make(f"{prefix}client", f"{prefix}ca", "extendedKeyUsage=clientAuth")
+    return folder

@@ -1,0 +1,352 @@
+"""The snippets in deploy/gateways, under the real gateways; and their protocols directly."""
+
+import http.server
+import json
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from envoy.service.auth.v3 import external_auth_pb2
+from envoy.service.ratelimit.v3 import rls_pb2
+from harness import ROOT, eventually, free_port, key_hash, need, remaining, request
+from wire import Wire, frame
+
+POLICY = f"""
+limits:
+  api: {{rate: 3/hour}}
+  runs: {{rate: 1/hour, routes: [POST /runs]}}
+  strangers: {{callers: invalid_key, per: ip, rate: 2/hour}}
+plans: {{pro: {{}}}}
+subscription: {{required: true}}
+public: [GET /status]
+holders:
+  alice: {{plan: pro, subscription: active, keys: {{ci: "{key_hash("good")}"}}}}
+  lapsed: {{plan: pro, subscription: canceled, keys: {{ci: "{key_hash("lapsed")}"}}}}
+"""
+GOOD = {"Authorization": "Bearer good"}
+SNIPPETS = {
+    "nginx": "nginx.conf",
+    "caddy": "Caddyfile",
+    "traefik": "traefik.yaml",
+    "envoy-auth": "envoy-ext-authz.yaml",
+    "envoy-limit": "envoy-rate-limit.yaml",
+}
+
+
+class Echo(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        sent = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+        body = json.dumps(
+            {"headers": [[name.lower(), value] for name, value in self.headers.items()], "body": sent}
+        ).encode()
+        self.send_response(403 if self.path == "/own-403" else 200)
+        self.send_header("Content-Length", len(body))
+        self.end_headers()
+        self.wfile.write(body)
+
+    do_POST = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+def nginx_command(folder, snippet, port):
+    snippet = snippet.replace(
+        "    location / {", "    location /moved { try_files /missing /again; }\n    location / {"
+    )
+    temporary = "".join(
+        f"{kind}_temp_path {folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    (folder / "nginx.conf").write_text(
+        f"daemon off; master_process off; pid {folder}/pid; events {{}} http {{ access_log off; {temporary}\n{snippet} }}"
+    )
+    return [need("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"]
+
+
+def caddy_command(folder, snippet, port):
+    (folder / "Caddyfile").write_text(
+        "{\n admin off\n auto_https off\n}\n" + snippet.replace(f":{port} {{", f":{port} {{\n bind 127.0.0.1")
+    )
+    return [need("caddy"), "run", "--config", folder / "Caddyfile", "--adapter", "caddyfile"]
+
+
+def traefik_command(folder, snippet, port):
+    (folder / "dynamic.yaml").write_text(snippet)
+    quiet = [
+        "--global.checknewversion=false",
+        "--global.sendanonymoususage=false",
+        "--entrypoints.web.transport.lifecycle.gracetimeout=100ms",
+    ]
+    return [
+        need("traefik"),
+        *quiet,
+        f"--entrypoints.web.address=127.0.0.1:{port}",
+        f"--providers.file.filename={folder}/dynamic.yaml",
+    ]
+
+
+def envoy_command(folder, snippet, port):
+    (folder / "envoy.yaml").write_text(snippet.replace("0.0.0.0", "127.0.0.1"))
+    return [need("envoy"), "-c", folder / "envoy.yaml", "--concurrency", "1", "--disable-hot-restart"]
+
+
+@pytest.fixture
+def behind(serve, spawn, stack, tmp_path):
+    def behind(name, policy=POLICY, patient=True):
+        server = serve(policy, token="gateway-secret")
+        back_end = stack.enter_context(http.server.ThreadingHTTPServer(("127.0.0.1", 0), Echo))
+        threading.Thread(target=back_end.serve_forever, args=[0.02], daemon=True).start()
+        stack.callback(back_end.shutdown)
+        port = free_port()
+        snippet = (ROOT / "deploy/gateways" / SNIPPETS[name]).read_text()
+        changes = {
+            "listen 8080": "listen 127.0.0.1:8080",
+            "8080": "@port",
+            "8470": "@http",
+            "8471": "@grpc",
+            "3000": "@api",
+        }
+        changes |= {
+            "@port": port,
+            "@http": server.http,
+            "@grpc": server.grpc,
+            "@api": back_end.server_port,
+            "YOUR-GATEWAY-TOKEN": server.token,
+        }
+        changes |= {"0.25s": "30s", "timeout 1s": "timeout 30s"} if patient else {}
+        for old, new in changes.items():
+            snippet = snippet.replace(old, str(new))
+        command = globals()[name.split("-")[0] + "_command"](tmp_path, snippet, port)
+        spawn(port, *command, env={"PATH": os.environ["PATH"], "HOME": str(tmp_path)})
+        eventually(lambda: request(port, "GET", "/status").status == 200)
+        return server, port
+
+    return behind
+
+
+def connections_to(port):
+    """The local ports of all connections, closed ones included."""
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    return {row[1] for row in rows if row[2].endswith(f":{port:04X}")}
+
+
+@pytest.mark.parametrize("name", SNIPPETS)
+def test_an_end_client_sees_the_right_answers(behind, name):
+    server, port = behind(name)
+    allowed = request(port, "POST", "/runs?a=b", b"payload", GOOD)
+    assert (allowed.status, allowed.json["body"]) == (200, "payload")
+    relayed = dict(allowed.json["headers"]) if name == "traefik" else allowed.headers
+    assert (relayed["ratelimit"], relayed["x-ratelimit-remaining"]) == (
+        '"api";r=2;t=3600, "runs";r=0;t=3600',
+        "0",
+    )
+    assert (allowed.headers["Retry-After"], request(port, "GET", "/status").headers["RateLimit"]) == (
+        None,
+        None,
+    )
+    assert (request(port, "GET", "/own-403", headers={"X-API-Key": "good"}).json["body"]) == ""
+
+    before = connections_to(server.http) | connections_to(server.grpc)
+    for headers, status, code in [
+        (GOOD, 429, "rate_limit_exceeded"),
+        ({}, 401, "unauthenticated"),
+        ({"X-API-Key": "lapsed"}, 403, "subscription_required"),
+        (GOOD | {"X-API-Key": "lapsed"}, 401, "unauthenticated"),
+    ]:
+        reply = request(port, "POST", "/runs", b"", headers)
+        assert (reply.status, reply.json["code"]) == (429 if name == "envoy-limit" else status, code)
+        assert reply.headers.get_all("Content-Type") == ["application/problem+json"]
+        assert (
+            3500 < int(reply.headers["Retry-After"]) <= 3600
+            if status == 429
+            else "Retry-After" not in reply.headers
+        )
+    assert connections_to(server.http) | connections_to(server.grpc) == before
+    assert server.left("alice") == 1
+
+    server.stop()
+    assert request(port, "GET", "/status").status >= 500
+
+
+@pytest.mark.parametrize("name", SNIPPETS)
+def test_a_client_can_forge_nothing_and_the_back_end_sees_no_token(behind, name):
+    _, port = behind(name)
+    forged = {"Ration-Holder": "root", "Ration-Key-Id": "x", "Ration-Plan": "gold", "Ration-Token": "x"}
+    seen = [
+        request(port, "GET", "/status", headers=headers | forged).json["headers"] for headers in (GOOD, {})
+    ]
+    identity = (
+        []
+        if name == "envoy-limit"
+        else [["ration-holder", "alice"], ["ration-key-id", "ci"], ["ration-plan", "pro"]]
+    )
+    assert [sorted(header for header in headers if header[0].startswith("ration")) for headers in seen] == [
+        identity,
+        [],
+    ]
+    assert "gateway-secret" not in json.dumps(seen)
+
+    def bad_key(source, claimed):
+        return request(
+            port, "GET", "/", headers={"X-API-Key": "bad", "X-Forwarded-For": claimed}, source=source
+        ).json["code"]
+
+    assert [bad_key("127.0.0.2", f"192.0.2.{n}") for n in range(3)] == ["unauthenticated"] * 2 + [
+        "rate_limit_exceeded"
+    ]
+    assert bad_key("127.0.0.3", "127.0.0.2") == "unauthenticated"
+    assert request(
+        port, "POST", "/runs", b"", {"X-Forwarded-Uri": "/status", "X-Forwarded-Method": "GET"}
+    ).status in (401, 429)
+    assert request(port, "GET", "/status?" + "a" * 20000).status in (400, 414, 429, 431)
+
+
+def test_an_internal_redirect_in_nginx_charges_once(behind):
+    server, port = behind("nginx")
+    reply = request(port, "GET", "/moved", headers=GOOD)
+    assert (reply.headers["X-RateLimit-Remaining"], dict(reply.json["headers"])["ration-holder"]) == (
+        "2",
+        "alice",
+    )
+    assert server.left("alice") == 2
+
+
+@pytest.mark.parametrize("name", ["envoy-auth", "envoy-limit"])
+def test_envoy_takes_the_policys_costs(behind, name):
+    server, port = behind(name, POLICY.replace("rate: 3/hour", "rate: 30/hour, costs: {/dear: 7}"))
+    request(port, "GET", "/dear", headers=GOOD)
+    assert server.left("alice") == 23
+
+
+def test_timed_out_calls_do_not_cost_envoy_its_connection(behind):
+    server, port = behind("envoy-limit", patient=False)
+    before = connections_to(server.grpc)
+    server.process.send_signal(signal.SIGSTOP)
+    with ThreadPoolExecutor(150) as pool:
+        assert set(pool.map(lambda _: request(port, "GET", "/status").status, range(1200))) == {503}
+    server.process.send_signal(signal.SIGCONT)
+    eventually(lambda: request(port, "GET", "/status").status == 200)
+    assert connections_to(server.grpc) == before
+
+
+MAPPED = """
+anonymous: allow
+limits:
+  api: {rate: 9/hour, per: ip}
+  tokens: {rate: 100/hour, unit: tokens, when: {attributes.app: web}}
+plans: {pro: {}}
+response: {cost_too_large: {content_type: text/plain, body: "two\\nlines"}}
+forward_auth:
+  key_headers: [X-Key]
+  trusted_proxies: [10.0.0.0/8]
+  fields: {holder: X-User, plan: X-Plan, attributes.app: X-App, cost.tokens: X-Tokens}
+"""
+
+
+def test_forward_auth_reads_only_what_the_policy_maps(serve):
+    server = serve(MAPPED)
+
+    def ask(*headers, path="/v1/auth?holder=x"):
+        return request(server.http, "POST", path, b"ignored", headers)
+
+    reply = ask(("X-User", "zoë 100%".encode()), ("X-Plan", "pro"), ("X-App", "web"), ("X-Tokens", "60"))
+    assert (reply.headers["Ration-Holder"], reply.headers["Ration-Plan"]) == ("zo%C3%AB 100%25", "pro")
+    assert '"tokens";r=40' in reply.headers["RateLimit"]
+    assert (
+        ask(("X-Plan", "pro"), ("X-API-Key", "unread"), ("Ration-Holder", "x")).headers["Ration-Holder"]
+        is None
+    )
+    assert ask(("X-Key", "bad")).status == 401
+
+    ask(("X-Forwarded-For", "junk, 192.0.2.7"), ("X-Forwarded-For", "192.0.2.1:80, 10.0.0.1"))
+    assert remaining(server.call("Check", ip="192.0.2.1")) == {"api": 8}
+    for broken in (
+        [("X-Forwarded-For", "junk")],
+        [("X-User", "a"), ("X-User", "b")],
+        [("X-Tokens", "-1")],
+        [("X-User", "a" * 600)],
+    ):
+        assert ask(*broken).json["code"] == "invalid_request"
+        assert ask(*broken, path="/v1/auth/nginx").headers["Ration-Status"] == "400"
+    reply = ask(("X-User", "a"), ("X-App", "web"), ("X-Tokens", "101"), path="/v1/auth/nginx")
+    assert (reply.status, reply.body, reply.headers["Ration-Status"], reply.headers["Ration-Body"]) == (
+        403,
+        b"",
+        "429",
+        "two lines",
+    )
+
+
+RLS = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"
+AUTHZ = "/envoy.service.auth.v3.Authorization/Check"
+
+
+def descriptor(hits=None, **entries):
+    message = rls_pb2.RateLimitRequest(
+        descriptors=[{"entries": [{"key": key, "value": value} for key, value in entries.items()]}]
+    ).descriptors[0]
+    if hits is not None:
+        message.hits_addend.value = abs(hits)
+        if hits < 0:  # is_negative_hits is newer than these protos
+            message.MergeFromString(b"\x20\x01")
+    return message
+
+
+def test_envoys_descriptors_merge_into_one_call(serve):
+    server = serve(
+        "limits: {api: {rate: 9/hour, when: {attributes.domain: d}}, tokens: {rate: 100/minute, unit: tokens}}"
+    )
+    with Wire(server.grpc) as wire:
+
+        def ask(*descriptors, hits=0):
+            message = rls_pb2.RateLimitRequest(domain="d", descriptors=descriptors, hits_addend=hits)
+            reply = rls_pb2.RateLimitResponse.FromString(
+                wire.call(frame(message.SerializeToString()), RLS)[1][5:]
+            )
+            return reply, [
+                reply.overall_code,
+                *[(status.code, status.limit_remaining) for status in reply.statuses],
+            ]
+
+        holder = descriptor(holder="a")
+        reply, codes = ask(holder, descriptor(60, unit="tokens"))
+        assert codes == [1, (1, 8), (1, 40)]
+        assert (reply.statuses[1].current_limit.unit, reply.statuses[1].duration_until_reset.seconds) == (
+            2,
+            60,
+        )
+        assert ask(holder, descriptor(60, unit="tokens"))[1] == [2, (1, 8), (2, 40)]
+        assert ask(holder, hits=3)[1] == [1, (1, 5)]
+        assert ask(descriptor(0, holder="a", unit="tokens"))[1] == [1, (1, 40)]
+        assert ask(descriptor(-20, holder="a", unit="tokens"))[1] == [1, (1, 60)]
+        assert ask(descriptor(1, holder="a"), descriptor(-10, unit="tokens"))[1] == [1, (1, 4), (1, 70)]
+        assert ask(descriptor(500, holder="a", unit="tokens", ration="charge"))[1] == [1, (1, 0)]
+        assert ask(descriptor(0, holder="a"))[1] == [2, (2, 4)]
+        assert ask(descriptor(remote_address="junk"), holder)[1] == [2, (2, 0), (2, 0)]
+        assert ask(descriptor(holder="b"), descriptor(holder="c"))[1][0] == 2
+
+
+def test_ext_authz_trusts_forwarded_addresses_only_from_a_trusted_proxy(serve):
+    server = serve(MAPPED)
+    with Wire(server.grpc) as wire:
+        for source in "10.1.1.1", "198.51.100.1":
+            raw = {"headers": [{"key": "x-forwarded-for", "raw_value": b"192.0.2.1"}]}
+            attributes = {
+                "source": {"address": {"socket_address": {"address": source}}},
+                "request": {"http": {"header_map": raw}},
+            }
+            wire.call(frame(external_auth_pb2.CheckRequest(attributes=attributes).SerializeToString()), AUTHZ)
+    assert [
+        remaining(server.call("Check", ip=ip))["api"] for ip in ("192.0.2.1", "198.51.100.1", "10.1.1.1")
+    ] == [8, 8, 9]
+
+
+@pytest.mark.parametrize("body", [frame(b"\xff"), b"\0" + (5 << 20).to_bytes(4)], ids=["broken", "oversized"])
+def test_envoy_gets_a_refusal_where_others_get_an_error(serve, body):
+    with Wire(serve(MAPPED).grpc) as wire:
+        assert rls_pb2.RateLimitResponse.FromString(wire.call(body, RLS)[1][5:]).overall_code == 2
+        reply = external_auth_pb2.CheckResponse.FromString(wire.call(body, AUTHZ)[1][5:])
+    assert (reply.status.code, reply.denied_response.status.code) == (7, 400)

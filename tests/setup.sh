@@ -1,0 +1,46 @@
+# Sourced by the test commands: installs what they need, and puts it on the PATH.
+source deploy/packages.sh
+
+TOOLS=$PWD/build/tools
+export PATH=$TOOLS/python/bin:$TOOLS/debian/usr/bin:$TOOLS/debian/usr/sbin:$PATH:$TOOLS/conda/bin
+export PYTHONDONTWRITEBYTECODE=1
+
+# Unpacked rather than installed, because installing these would start their services.
+unpack_packages() {
+  [ ! -e "$TOOLS/debian" ] && command -v apt-get >/dev/null || return 0
+  rm -rf "$TOOLS/debian.new" && mkdir -p "$TOOLS/debian.new"
+  (
+    cd "$TOOLS/debian.new"
+    apt-get download -qq "$@" 2>/dev/null || { as_root apt-get update -qq && apt-get download -qq "$@"; }
+    for package in *.deb; do dpkg -x "$package" . && rm "$package"; done
+  )
+  mv "$TOOLS/debian.new" "$TOOLS/debian"
+}
+
+install_python_tools() {
+  cmp -s tests/requirements.txt "$TOOLS/python/requirements.txt" && return
+  /usr/bin/python3 -m venv "$TOOLS/python"
+  "$TOOLS/python/bin/pip" install -q --disable-pip-version-check -r tests/requirements.txt
+  cp tests/requirements.txt "$TOOLS/python/"
+}
+
+# Debian has none of these. Without micromamba, the tests that need one are skipped by name.
+install_conda_tools() {
+  [ ! -e "$TOOLS/conda/bin/traefik" ] && command -v micromamba >/dev/null || return 0
+  micromamba create -y -q -p "$TOOLS/conda" -c conda-forge traefik grpcurl valkey-server >/dev/null
+}
+
+install_packages $BUILD_PACKAGES g++ libcmocka-dev libhiredis-dev protobuf-compiler clang clang-format \
+  clang-tidy libclang-rt-dev python3-venv ca-certificates openssl libfaketime libpcre2-8-0 chromium chromium-driver
+unpack_packages nginx caddy prometheus
+install_python_tools
+install_conda_tools
+
+build_release() {
+  build_into build/release -DRATION_TESTS=ON -DRATION_WERROR=ON
+}
+
+build_fuzzers() {
+  CC=clang TARGETS=fuzz build_into build/fuzz -DRATION_TESTS=ON -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1 \
+    -DRATION_SANITIZE=address,undefined,fuzzer-no-link
+}
