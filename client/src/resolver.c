@@ -17,10 +17,8 @@ struct lookup {
     struct addrinfo *addresses;
 };
 
-void ration_lookup_abandon(struct lookup *lookup)
+static void free_lookup(struct lookup *lookup)
 {
-    if (!lookup || --lookup->owners > 0)
-        return;
     if (lookup->addresses)
         freeaddrinfo(lookup->addresses);
     if (lookup->fd >= 0)
@@ -28,6 +26,12 @@ void ration_lookup_abandon(struct lookup *lookup)
     free(lookup->host);
     free(lookup->port);
     free(lookup);
+}
+
+void ration_lookup_abandon(struct lookup *lookup)
+{
+    if (lookup && --lookup->owners == 0)
+        free_lookup(lookup);
 }
 
 static void *look_up(void *context)
@@ -64,8 +68,7 @@ struct lookup *ration_lookup_start(const char *host, const char *port)
     *lookup = (struct lookup){2, false, eventfd(0, EFD_CLOEXEC), strdup(host), strdup(port), NULL};
     if (lookup->fd >= 0 && lookup->host && lookup->port && start_thread(lookup))
         return lookup;
-    lookup->owners = 1;
-    ration_lookup_abandon(lookup);
+    free_lookup(lookup);
     return NULL;
 }
 

@@ -59,11 +59,14 @@ static void write_account(struct rpc *rpc, const Account *account,
     struct change change;
     if (!begin(rpc, &change))
         return;
+    struct layers before = directory_find(change.registry->directory, change.policy, kind_of(rpc),
+                                          from_wire(account->name));
     enum change_result result = stage(&change, kind_of(rpc), account);
     if (!end(rpc, &change, result))
         return;
     AccountView *view = view_of(rpc, account->name);
     view->dropped = result == CHANGE_DROPPED;
+    view->created = view->account && !before.stored && !before.file;
     rpc_reply(rpc, view);
 }
 

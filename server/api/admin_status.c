@@ -35,6 +35,9 @@ static void add_alarms(struct arena *arena, const struct service *service, Statu
                    arena_printf(arena, "the disk takes no writes: %s", mdb_strerror(disk.error)));
     if (disk.is_stalled)
         STRING_ADD(arena, status, alarms, "the disk is stalled");
+    if (disk.has_lost_ring)
+        STRING_ADD(arena, status, alarms,
+                   "the disk failed under the ring; restart once it is sound");
     if (disk.is_behind)
         STRING_ADD(arena, status, alarms,
                    "some charges are in memory only, until the disk catches up");

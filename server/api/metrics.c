@@ -44,7 +44,7 @@ static const char *label(struct arena *arena, struct text value)
         char byte = value.data[i];
         if (byte == '\\' || byte == '"' || byte == '\n')
             buffer_add_char(&out, '\\');
-        buffer_add_char(&out, byte == '\n' ? 'n' : byte);
+        buffer_add_char(&out, (char)(byte == '\n' ? 'n' : byte));
     }
     return buffer_string(&out);
 }
@@ -161,7 +161,7 @@ static void write_store(struct buffer *out, const struct service *service)
                  counters->max_bytes);
     struct keeper_status disk = keeper_status(service->keeper);
     write_single(out, "disk_alarm", "gauge", "1 while the disk fails, stalls or is behind.",
-                 disk.error || disk.is_stalled || disk.is_behind);
+                 disk.error || disk.is_stalled || disk.is_behind || disk.has_lost_ring);
     write_single(out, "journal_lag_bytes", "gauge", "Charges that are not yet synced to disk.",
                  disk.lag_bytes);
     write_single(out, "journal_bytes", "gauge", "The size of the journal.", disk.journal_bytes);

@@ -17,12 +17,12 @@ static bool parse_time(struct arena *arena, struct text text, uint64_t *time_ms)
     const char *end = strptime(arena_copy(arena, text).data, "%d/%b/%Y:%H:%M:%S %z", &parts);
     if (!end || *end)
         return false;
-    int64_t day =
-        days_before_month((parts.tm_year + 1900LL) * 12 + parts.tm_mon) + parts.tm_mday - 1;
+    int64_t month = (parts.tm_year + 1900LL) * 12 + parts.tm_mon;
+    int64_t day = days_before_month(month) + parts.tm_mday - 1;
     int64_t seconds =
         ((day * 24 + parts.tm_hour) * 60 + parts.tm_min) * 60 + parts.tm_sec - parts.tm_gmtoff;
     *time_ms = (uint64_t)seconds * SECOND_MS;
-    return seconds >= 0 && *time_ms < LAST_TIME_MS;
+    return day < days_before_month(month + 1) && seconds >= 0 && *time_ms < LAST_TIME_MS;
 }
 
 /* nginx writes \xHH; Apache also \" and \\. Stops at a quote that is not escaped. */
@@ -55,6 +55,8 @@ const char *access_log_parse(struct arena *arena, struct text line, struct step 
         request_start ? memrchr(line.data, '[', (size_t)(request_start - line.data)) : NULL;
     if (!time_start)
         return NOT_A_LOG_LINE;
+    if (text_has(line, '\r'))
+        return "lines must end in LF or CRLF, not in CR alone";
     if (!parse_time(arena, (struct text){time_start + 1, (size_t)(request_start - time_start - 1)},
                     &step->at_ms))
         return "the time is not like [10/Oct/2027:13:55:36 +0000]";

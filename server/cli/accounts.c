@@ -49,10 +49,10 @@ static void print_view(struct arena *arena, const void *reply)
     const AccountView *view = reply;
     if (view->dropped)
         puts("Dropped: the record has a later --as-of.");
-    if (!view->account) {
-        puts("There is no such record now.");
+    if (view->created)
+        puts("Made a new record: none had this name.");
+    if (!view->account)
         return;
-    }
     struct columns columns = {.arena = arena};
     columns_heading(&columns, "FIELD\tVALUE\tFROM");
     columns_text(&columns, TEXT("name"));
@@ -70,6 +70,15 @@ static void print_view(struct arena *arena, const void *reply)
         columns_end_row(&columns);
     }
     columns_print(&columns);
+}
+
+static void print_deletion(struct arena *arena, const void *reply)
+{
+    const AccountView *view = reply;
+    if (!view->dropped)
+        puts(view->account ? "Deleted the stored record. The policy file still has this:"
+                           : "Deleted.");
+    print_view(arena, view);
 }
 
 static const struct presenter view_presenter = {&DESCRIPTOR_OF(account_view), print_view, NULL};
@@ -120,22 +129,24 @@ static enum exit_code set_account(const struct arguments *arguments)
                : remote_run(arguments, method_for(arguments, "Set", ""), &account, &view_presenter);
 }
 
-static enum exit_code run_on_name(const struct arguments *arguments, const char *verb)
+static enum exit_code run_on_name(const struct arguments *arguments, const char *verb,
+                                  const struct presenter *presenter)
 {
     Ration__V1__AccountName request = RATION__V1__ACCOUNT_NAME__INIT;
     request.name = to_wire(text_of(arguments->operands[0]));
     request.as_of = flag_wire(arguments, "as-of");
-    return remote_run(arguments, method_for(arguments, verb, ""), &request, &view_presenter);
+    return remote_run(arguments, method_for(arguments, verb, ""), &request, presenter);
 }
 
 static enum exit_code get_account(const struct arguments *arguments)
 {
-    return run_on_name(arguments, "Get");
+    return run_on_name(arguments, "Get", &view_presenter);
 }
 
 static enum exit_code delete_account(const struct arguments *arguments)
 {
-    return run_on_name(arguments, "Delete");
+    return run_on_name(arguments, "Delete",
+                       &(struct presenter){&DESCRIPTOR_OF(account_view), print_deletion, NULL});
 }
 
 static void add_account_row(struct columns *columns, const Account *account)

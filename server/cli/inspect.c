@@ -3,6 +3,7 @@
 #include "cli/remote.h"
 #include "cli/reports.h"
 
+#include "base/memory.h"
 #include "base/timestamp.h"
 #include "decide/call.h"
 #include "policy/rate_text.h"
@@ -121,20 +122,23 @@ static enum exit_code run_reset(const struct arguments *arguments)
     return run_on_budgets(arguments, "Reset", &reset_report);
 }
 
-/* The last time that the local clock showed this. */
-static bool parse_time_of_day(const char *text, time_t now, uint64_t *time_ms)
+/* A local date and time, or the last time that the local clock showed HH:MM. */
+static bool parse_local_time(const char *text, time_t now, uint64_t *time_ms)
 {
-    struct tm parts;
-    localtime_r(&now, &parts);
-    const char *end = strptime(text, "%H:%M", &parts);
-    if (!end || *end)
-        return false;
-    parts.tm_sec = 0;
-    parts.tm_isdst = -1;
-    struct tm today = parts;
-    parts.tm_mday -= mktime(&today) > now;
-    *time_ms = (uint64_t)mktime(&parts) * SECOND_MS;
-    return true;
+    static const char *const forms[] = {"%H:%M", "%F %H:%M", "%FT%H:%M"};
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        struct tm parts;
+        const char *end = strptime(text, forms[i], localtime_r(&now, &parts));
+        if (!end || *end)
+            continue;
+        parts.tm_sec = 0;
+        parts.tm_isdst = -1;
+        struct tm today = parts;
+        parts.tm_mday -= i == 0 && mktime(&today) > now + (time_t)(AROUND_MS / SECOND_MS);
+        *time_ms = (uint64_t)mktime(&parts) * SECOND_MS;
+        return true;
+    }
+    return false;
 }
 
 static bool read_time(const struct arguments *arguments, const char *flag, uint64_t *time_ms)
@@ -142,7 +146,7 @@ static bool read_time(const struct arguments *arguments, const char *flag, uint6
     const char *text = flag_value(arguments, flag, NULL);
     time_t now = time(NULL);
     struct rate ago;
-    if (!text || parse_time_of_day(text, now, time_ms))
+    if (!text || parse_local_time(text, now, time_ms))
         return true;
     if (!rate_parse(arguments->arena, text_of(arena_printf(arguments->arena, "1/%s", text)),
                     &ago)) {

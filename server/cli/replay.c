@@ -3,6 +3,7 @@
 #include "api/rpc.h"
 #include "base/bounds.h"
 #include "base/log.h"
+#include "base/timestamp.h"
 #include "cli/lines.h"
 #include "cli/policy_file.h"
 #include "cli/simulation.h"
@@ -12,6 +13,9 @@
 #include <libgen.h>
 #include <stdio.h>
 #include <unistd.h>
+
+/* Apache logs a request when it ends, under the time that it began. */
+#define MAX_DISORDER_MS (10 * MINUTE_MS)
 
 static const struct flag flags[] = {
     {"policy", "FILE", "the policy to decide by (required)", false},
@@ -95,6 +99,10 @@ static bool replay_lines(struct replay *replay)
         struct step step;
         const char *problem =
             replay->lines.is_too_long ? LINE_TOO_LONG : step_parse(&arena, line, &step);
+        /* The clock never goes back, so a summary would count refusals that never were. */
+        if (!problem && replay->summary &&
+            step.at_ms + MAX_DISORDER_MS < replay->simulations[0].clock.manual.wall_ms)
+            problem = "its time is long before that of an earlier line; give the oldest log first";
         if (problem)
             note_unread(replay, &arena, problem);
         else if (step.policy.size)

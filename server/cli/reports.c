@@ -146,6 +146,8 @@ static void print_explanation(struct arena *arena, const void *reply)
     printf("Caller: %s\n", shown(arena, explanation->caller));
     if (explanation->decision)
         print_verdict(arena, explanation->decision);
+    if (explanation->decision && explanation->decision->outcome == OUTCOME(SUBSCRIPTION_REQUIRED))
+        puts("If the gateway gives them in its calls, pass --plan and --subscription.");
     putchar('\n');
     print_budgets(arena, explanation->limits, explanation->n_limits, true);
     const char *heading = "\nNot met:\n";
@@ -175,8 +177,13 @@ static void print_usage(struct arena *arena, const void *reply)
 
 static void print_reset(struct arena *arena, const void *reply)
 {
-    if (((const Ration__V1__Usage *)reply)->n_budgets)
-        puts("These budgets are whole again. They stood at:\n");
+    const Ration__V1__Usage *usage = reply;
+    bool was_used = false;
+    for (size_t i = 0; i < usage->n_budgets; i++)
+        was_used |= usage->budgets[i]->used > 0;
+    if (usage->n_budgets)
+        puts(was_used ? "These budgets are whole again. They stood at:\n"
+                      : "This caller had used nothing; is its name right?\n");
     print_usage(arena, reply);
 }
 

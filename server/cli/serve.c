@@ -157,8 +157,9 @@ static bool load_state(struct server *server)
         return false;
     service->store.ring = keeper_ring(service->keeper);
     service->started_at_ms = service->reloads.loaded_at_ms = clock_now(&service->clock).wall_ms;
-    service->activity = activity_start(folder_file(&service->folder, HISTORY_FOLDER),
-                                       &service->clock, server->activity_bytes);
+    service->activity =
+        activity_start(folder_file(&service->folder, HISTORY_FOLDER), &service->clock,
+                       server->activity_bytes, server->max_memory_bytes);
     return service->activity;
 }
 

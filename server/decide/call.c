@@ -92,6 +92,9 @@ const char *call_check(struct arena *arena, const Call *call, struct address *ip
     if (call->ip.len && !address_parse(from_wire(call->ip), ip))
         return arena_printf(arena, "ip: %s is not an IP address",
                             quoted(arena, from_wire(call->ip)));
+    if (call->method.len && !text_is_http_token(from_wire(call->method)))
+        return arena_printf(arena, "method: %s is not an HTTP method",
+                            quoted(arena, from_wire(call->method)));
     const char *problem = check_identity(call);
     return problem ? problem : check_maps(arena, call);
 }

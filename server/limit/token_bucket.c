@@ -6,8 +6,11 @@
 
 #include "base/memory.h"
 
+#include <assert.h>
+
 static uint128_t divide_up(uint128_t dividend, uint64_t divisor)
 {
+    assert(divisor > 0);
     uint128_t padded = dividend + divisor - 1;
     return padded <= UINT64_MAX ? (uint64_t)padded / divisor : padded / divisor;
 }

@@ -259,12 +259,12 @@ static const struct account *find_member(const struct directory *directory, stru
     return holder;
 }
 
-/* Returns whether any stay: the revocations of keys that the file still has. */
+/* Returns whether any stay: a revocation outlives its holder. */
 static bool remove_keys(struct change *change, const struct stored_account *holder)
 {
     bool do_any_stay = false;
     for (struct stored_key *key = LIST_FIRST(&holder->keys); key; key = LIST_NEXT(key, link)) {
-        if (key->key.is_revoked && map_find(&change->policy->accounts.keys, key->key.hash))
+        if (key->key.is_revoked)
             do_any_stay = true;
         else
             stage(change, (struct write){.key = key, .is_removal = true}, key->row);

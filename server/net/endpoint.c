@@ -1,6 +1,7 @@
 #include "net/endpoint.h"
 
 #include "base/address.h"
+#include "base/memory.h"
 
 #include <errno.h>
 #include <netdb.h>
@@ -31,7 +32,7 @@ const char *endpoint_parse(struct arena *arena, const char *text, const char *us
     if (error)
         return gai_strerror(error);
     /* For "localhost", clients mostly mean IPv4. */
-    const struct addrinfo *chosen = found;
+    const struct addrinfo *chosen = must(found);
     for (const struct addrinfo *each = found; each && chosen->ai_family != AF_INET;
          each = each->ai_next)
         chosen = each->ai_family == AF_INET ? each : chosen;

@@ -10,6 +10,8 @@
 #include <stdlib.h>
 
 #define TICK_MS 50
+/* In a flood, a caller takes up to a kilobyte here. */
+#define CAP_BYTES_PER_CALLER 2560
 /* Past this, the activity thread is stalled, and calls are only summed. */
 #define MAX_FEED_BYTES (16 * MIB)
 /* The more rows a save writes, the longer it is put off, so that it stays cheap under load. */
@@ -138,13 +140,15 @@ static void *record(void *context)
 }
 
 struct activity *activity_start(const char *folder, const struct clock *clock,
-                                uint64_t max_disk_bytes)
+                                uint64_t max_disk_bytes, uint64_t max_memory_bytes)
 {
     struct activity *activity = must(malloc(sizeof *activity));
     *activity = (struct activity){
         .database = history_open(folder, 0),
         .clock = clock,
         .max_disk_bytes = max_disk_bytes,
+        .minute = {.max_callers =
+                       MIN(MAX_ACTIVITY_CALLERS, max_memory_bytes / CAP_BYTES_PER_CALLER)},
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     if (activity->database && pthread_create(&activity->thread, NULL, record, activity) == 0)

@@ -9,9 +9,9 @@
 struct activity;
 struct activity_feed;
 
-/* NULL after logging why not. */
+/* Under a small cap on memory, it counts fewer callers one by one. NULL after logging why not. */
 struct activity *activity_start(const char *folder, const struct clock *clock,
-                                uint64_t max_disk_bytes);
+                                uint64_t max_disk_bytes, uint64_t max_memory_bytes);
 /* Writes what is left, after the last call. */
 void activity_stop(struct activity *activity);
 

@@ -111,10 +111,10 @@ static struct counted_row *new_row(struct minute *minute, enum row_kind kind,
 /* Refusals come first, and a holder's before a stranger's. */
 static bool has_room(const struct minute *minute, enum row_kind kind)
 {
-    size_t extra = kind == ROW_HOLDER_REFUSED ? MAX_ACTIVITY_CALLERS / 2
-                   : kind == ROW_IP_REFUSED   ? MAX_ACTIVITY_CALLERS / 4
+    size_t extra = kind == ROW_HOLDER_REFUSED ? minute->max_callers / 2
+                   : kind == ROW_IP_REFUSED   ? minute->max_callers / 4
                                               : 0;
-    return kind <= ROW_OTHERS || minute->rows.count < MAX_ACTIVITY_CALLERS + extra;
+    return kind <= ROW_OTHERS || minute->rows.count < minute->max_callers + extra;
 }
 
 static struct counted_row *find_row(struct minute *minute, enum row_kind kind,
@@ -165,7 +165,8 @@ static void keep_refusal(struct minute *minute, struct counted_row *counted,
                          const struct note *note)
 {
     if (!note->texts[NOTE_REQUEST_ID].size || counted->kept_refusals >= MAX_KEPT_REFUSALS_PER_ROW ||
-        (counted->kept_refusals && minute->kept_refusals >= MAX_KEPT_REFUSALS))
+        (counted->kept_refusals &&
+         minute->kept_refusals >= MIN(MAX_KEPT_REFUSALS, minute->max_callers)))
         return;
     minute->kept_refusals += counted->kept_refusals++ > 0;
     count(minute, new_row(minute, ROW_REFUSAL, note), 1);
@@ -230,5 +231,5 @@ void minute_clear(struct minute *minute)
 {
     arena_free(&minute->arena);
     free(minute->unsaved);
-    *minute = (struct minute){0};
+    *minute = (struct minute){.max_callers = minute->max_callers};
 }

@@ -7,8 +7,9 @@
 
 void note_write(struct buffer *out, const struct decision *decision);
 
-/* Zeroed, it is empty. */
+/* Set `max_callers` and zero the rest. */
 struct minute {
+    size_t max_callers;
     struct arena arena;
     uint64_t number;
     struct map rows;

@@ -91,7 +91,7 @@ static void read_key_hash(struct reader *reader, const struct node *node, struct
     }
     key->hash = (struct text){(const char *)key->hash_bytes, KEY_HASH_BYTES};
     struct key_place *here = ARENA_NEW(reader->scratch, struct key_place, 1);
-    *here = (struct key_place){key->hash, node->place};
+    *here = (struct key_place){key->hash, node_place(node)};
     const struct key_place *other = map_put(&reader->key_places, here);
     const struct api_key *twin = map_put(&reader->policy->accounts.keys, key);
     if (other)

@@ -25,7 +25,7 @@ static bool read_template(struct reader *reader, const struct node *node, escape
 
 static bool is_header_value(struct reader *reader, const struct node *node)
 {
-    bool is_fine = text_trim(node->text).size && text_is_printable_ascii(node->text);
+    bool is_fine = node && text_trim(node->text).size && text_is_printable_ascii(node->text);
     if (!is_fine)
         COMPLAIN(reader, node, "a header's value must be one line of printable ASCII");
     return is_fine;

@@ -56,7 +56,7 @@ static void read_timezone(struct reader *reader, const struct node *node, struct
     }
     limit->rate.zone = known->zone;
     if (!known->zone)
-        COMPLAIN(reader, node, "unknown timezone %s%s", QUOTE(reader, node),
+        COMPLAIN(reader, node, "unknown timezone %s%s", quoted(reader->scratch, name),
                  zone_hint(reader->scratch, name));
 }
 
@@ -77,6 +77,10 @@ static void read_numbers(struct reader *reader, const struct limit_nodes *nodes,
     limit->unit = TEXT(REQUESTS_UNIT);
     read_name(reader, nodes->unit, &limit->unit);
     limit->counts_requests = text_is(limit->unit, REQUESTS_UNIT);
+    /* A unit of its own costs nothing by default, so this slip would switch the limit off. */
+    if (!limit->counts_requests && (text_equal_folded(limit->unit, TEXT("request")) ||
+                                    text_equal_folded(limit->unit, TEXT(REQUESTS_UNIT))))
+        COMPLAIN(reader, nodes->unit, "write this unit as `" REQUESTS_UNIT "`, or leave it out");
     map_put(&reader->policy->units, &limit->unit);
 }
 

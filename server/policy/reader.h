@@ -14,7 +14,7 @@ struct reader {
     struct map key_places;
 };
 
-#define COMPLAIN(reader, node, ...) problems_add(&(reader)->problems, (node)->place, __VA_ARGS__)
+#define COMPLAIN(reader, node, ...) problems_add(&(reader)->problems, node_place(node), __VA_ARGS__)
 #define QUOTE(reader, node) quoted((reader)->scratch, (node)->text)
 
 /* A key that a map may have, and where to put its node. */

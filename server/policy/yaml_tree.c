@@ -29,6 +29,11 @@ static struct place place_of(yaml_mark_t mark)
     return (struct place){(uint32_t)mark.line + 1, (uint32_t)mark.column + 1};
 }
 
+struct place node_place(const struct node *node)
+{
+    return node ? node->place : (struct place){1, 1};
+}
+
 static struct place place_of_offset(struct text source, size_t offset)
 {
     struct place place = {1, 1};
@@ -45,7 +50,8 @@ static const char *syntax_hint(const char *problem)
          "indent with spaces, not tabs, and quote text that starts with a sign"},
         {"tab character", "indent with spaces"},
         {"expected ',' or", "inside [ ] or { }, quote text that holds any of {}[],?"},
-        {"mapping values are not", "check the indentation, and quote text that holds \": \""},
+        {"mapping values are not", "check the indentation and that each colon has a plain space "
+                                   "after it, and quote text that holds \": \""},
         {"expected key", "check the indentation"},
         {"alphabetic or numeric", "quote text that starts with * or &"},
         {"expected ':'", "write a colon and a space after each key"},

@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "base/timestamp.h"
 #include "store/record.h"
+#include "store/rescue.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -13,6 +14,7 @@
 
 #define TICK_MS 20
 #define TICKS_BETWEEN_RETRIES 10
+#define TICKS_BETWEEN_REMINDERS 3000
 #define SHARDS_EXPIRED_PER_TICK 4
 #define MIN_SWEPT_BYTES_PER_TICK (512 * KIB)
 #define MIN_COMPACTED_BYTES (256 * KIB)
@@ -159,6 +161,9 @@ static void *keep(void *context)
         if (is_behind(keeper) && !keeper->sweep.is_running)
             log_warning("the disk did not keep up, so some charges are in memory only until all "
                         "counters are written again");
+        if (rescue_has_happened() && tick % TICKS_BETWEEN_REMINDERS == 0)
+            log_error("the disk failed under the ring, which is now in memory only; restart once "
+                      "the disk is sound");
         if (!keeper->error || tick % TICKS_BETWEEN_RETRIES == 0)
             save(keeper);
         uint64_t spent_ms = clock_now(keeper->clock).steady_ms - started_ms;
@@ -220,7 +225,7 @@ bool keeper_stop(struct keeper *keeper)
     do
         save(keeper);
     while (!keeper->error && is_behind(keeper));
-    bool is_saved = !is_behind(keeper);
+    bool is_saved = !is_behind(keeper) && !(keeper->error && rescue_has_happened());
     if (!is_saved)
         log_error("stopping with charges that %s could not take", keeper->folder->path);
     keeper_free(keeper);
@@ -239,6 +244,7 @@ struct keeper_status keeper_status(const struct keeper *keeper)
         .error = keeper->error,
         .is_stalled = started_ms && clock_now(keeper->clock).steady_ms > started_ms + SECOND_MS,
         .is_behind = is_behind(keeper),
+        .has_lost_ring = rescue_has_happened(),
         .lag_bytes = ring_unreleased_bytes(keeper->ring),
         .journal_bytes = keeper->journal_bytes,
         .compactions = keeper->compactions,

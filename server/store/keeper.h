@@ -11,6 +11,7 @@ struct keeper_status {
     int error;          /* of the last commit, for mdb_strerror() */
     bool is_stalled;    /* a commit has been under way for over a second */
     bool is_behind;     /* some charges are in memory only */
+    bool has_lost_ring; /* until a restart, a crash would forget what is not yet synced */
     uint64_t lag_bytes; /* in the ring, and not yet on disk */
     uint64_t journal_bytes;
     uint64_t compactions;

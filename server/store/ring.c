@@ -6,10 +6,11 @@
 #include "base/bytes.h"
 #include "base/hash.h"
 #include "base/memory.h"
+#include "store/rescue.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sched.h>
+
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -21,6 +22,9 @@
 #define STAMP_BYTES (PLACE_BYTES + TIME_BYTES)
 #define SIZE_BITS 24
 #define SIZE_MASK ((1U << SIZE_BITS) - 1)
+
+#define WAIT_FOR_FRAME_US 100
+#define MAX_WAITS_FOR_FRAME 20000
 
 /* It follows the frames in the file. */
 struct footer {
@@ -66,11 +70,12 @@ struct ring *ring_open(const char *path, size_t size)
     int error = posix_fallocate(fd, 0, (off_t)(size + sizeof(struct footer)));
     char *bytes = error ? NULL : map_twice(fd, size);
     error = error ? error : errno;
-    close(fd);
     if (!bytes) {
+        close(fd);
         errno = error;
         return NULL;
     }
+    rescue_start(bytes, size, fd);
     struct ring *ring = must(aligned_alloc(_Alignof(struct ring), sizeof *ring));
     *ring = (struct ring){.bytes = bytes, .size = size, .footer = (void *)(bytes + 2 * size)};
     return ring;
@@ -78,8 +83,10 @@ struct ring *ring_open(const char *path, size_t size)
 
 void ring_close(struct ring *ring)
 {
-    if (ring)
-        munmap(ring->bytes, mapped_bytes(ring->size));
+    if (!ring)
+        return;
+    rescue_stop();
+    munmap(ring->bytes, mapped_bytes(ring->size));
     free(ring);
 }
 
@@ -192,10 +199,15 @@ uint64_t ring_unreleased_bytes(const struct ring *ring)
 
 void ring_drain(struct ring *ring, uint64_t head, struct buffer *out)
 {
-    while (ring->drained < head) {
+    for (unsigned waits = 0; ring->drained < head;) {
         uint64_t seal = atomic_load_explicit(seal_at(ring, ring->drained), memory_order_acquire);
         if (!seal) {
-            sched_yield();
+            /* A frame may have gone with a page that could not be read back. */
+            if (rescue_has_happened() && ++waits > MAX_WAITS_FOR_FRAME) {
+                ring->drained = head;
+                ring->drop_count++;
+            }
+            usleep(WAIT_FOR_FRAME_US);
             continue;
         }
         struct text records = records_at(ring, ring->drained, seal);

@@ -12,7 +12,7 @@
 
 struct ring;
 
-/* Opens or makes the file. Returns NULL and sets errno on failure. */
+/* Opens or makes the file; one at a time in a process. Returns NULL and sets errno on failure. */
 struct ring *ring_open(const char *path, size_t size);
 void ring_close(struct ring *ring);
 

@@ -201,7 +201,9 @@ static size_t read_http(struct connection *connection, const char *bytes, size_t
     (void)connection;
     const char *end = memmem(bytes, size, "\r\n\r\n", 4);
     const char *length = end ? memmem(bytes, (size_t)(end - bytes), "Content-Length: ", 16) : NULL;
-    size_t total = length ? (size_t)(end + 4 - bytes) + strtoul(length + 16, NULL, 10) : SIZE_MAX;
+    if (!length)
+        return 0;
+    size_t total = (size_t)(end + 4 - bytes) + strtoul(length + 16, NULL, 10);
     if (size < total)
         return 0;
     if (memcmp(bytes + 9, "200", 3) != 0 && memcmp(bytes + 9, "429", 3) != 0)
@@ -318,7 +320,7 @@ int main(int argc, char **argv)
     holder_count = strtoul(argv[6], NULL, 10);
     is_random = strcmp(argv[7], "random") == 0;
     next_holder = strtoul(argv[7], NULL, 10);
-    script_sha = argv[8];
+    script_sha = argc > 8 ? argv[8] : "";
     run.latencies_ns = malloc(run.calls * sizeof *run.latencies_ns);
     struct connection *connections = calloc(count, sizeof *connections);
 

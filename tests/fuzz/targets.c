@@ -264,7 +264,7 @@ int LLVMFuzzerInitialize(const int *argc, char ***argv)
     service.directory.policy = simulation.directory.policy;
     service.store = simulation.store;
     service.tokens = &no_tokens;
-    service.activity = must(activity_start(scratch_folder, &simulation.clock, 1 << 20));
+    service.activity = must(activity_start(scratch_folder, &simulation.clock, 1 << 20, 1 << 20));
     engine_init(&engine, &service);
     return 0;
 }

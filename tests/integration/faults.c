@@ -36,7 +36,8 @@ static enum file file_of(int fd)
 static char fault(void)
 {
     char first = 0;
-    int fd = getenv("FAULT_FILE") ? open(getenv("FAULT_FILE"), O_RDONLY) : -1;
+    const char *path = getenv("FAULT_FILE");
+    int fd = path ? open(path, O_RDONLY) : -1;
     if (fd >= 0 && read(fd, &first, 1) != 1)
         first = 0;
     if (fd >= 0)
@@ -48,7 +49,7 @@ static bool fails(enum file file)
 {
     while (file != OTHER_FILE && fault() == 's')
         usleep(10000);
-    char kind = file == OTHER_FILE ? 0 : fault();
+    int kind = file == OTHER_FILE ? 0 : fault();
     errno = kind == 'f' ? ENOSPC : EROFS;
     return kind == 'f' || kind == 'r';
 }
@@ -57,9 +58,8 @@ static bool fails(enum file file)
  * offset, the size, and the bytes. */
 static void note(enum file file, char kind, off_t offset, const void *bytes, size_t size)
 {
-    int log = file == MAIN_FILE && getenv("FAULT_LOG")
-                  ? open(getenv("FAULT_LOG"), O_WRONLY | O_APPEND | O_CREAT, 0600)
-                  : -1;
+    const char *path = getenv("FAULT_LOG");
+    int log = file == MAIN_FILE && path ? open(path, O_WRONLY | O_APPEND | O_CREAT, 0600) : -1;
     if (log < 0)
         return;
     struct timespec now;

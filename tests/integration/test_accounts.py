@@ -54,6 +54,7 @@ def test_get_shows_where_each_value_comes_from(serve):
         r"subscription +past_due +stored; the file has active", server.cli("holder", "get", "alice").stdout
     )
     server.cli("holder", "get", "nobody", code=4)
+    assert "new record" in server.cli("holder", "set", "alcie", "--disabled").stdout
 
 
 def test_a_wrong_write_names_its_cause_and_changes_nothing(serve):
@@ -94,7 +95,8 @@ def test_as_of_drops_a_late_webhook_even_after_a_delete(serve):
     server.admin("DeleteHolder", name="a", asOf="2026-05-02T00:00:00Z")
     server.stop()
     assert server.start().admin("SetHolder", name="a", plan="pro", asOf="2026-05-01T11:00:00Z") == {
-        "dropped": True
+        "dropped": True,
+        "created": False,
     }
     assert (
         "subscription"
@@ -115,6 +117,7 @@ def test_keys_are_created_registered_and_revoked_for_good(serve):
     assert [server.consume(api_key=key)["status"] for key in keys] == [200, 401, 401, 401]
     server.cli("holder", "delete", "alice")
     for _ in "at once", "after a restart":
+        server.cli("key", "register", "alice", key_hash("old"), "--id", "old", code=1)
         assert [server.consume(api_key=key)["status"] for key in keys] == [401] * 4
         server.stop()
         server.start()

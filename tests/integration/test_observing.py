@@ -73,7 +73,7 @@ def test_activity_is_found_by_the_time_on_the_clock_and_kept_for_seven_days(serv
     for days, calls in (6, 5), (8, 0):
         clock.shift(days * 86400)
         server.consume(holder="later")
-        assert sum(counts(server, "alice", "--at", "2027-01-10T13:12+01:00").values()) == calls
+        assert sum(counts(server, "alice", "--at", "2027-01-10 12:12").values()) == calls
 
 
 def test_past_a_hundred_thousand_callers_refusals_come_first_and_the_rest_is_summed(serve, tmp_path):

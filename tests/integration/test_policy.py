@@ -106,6 +106,7 @@ BAD = [
     ("limits: {a: {rate: 5/month, burst: 5}}", "1:20", "only a fixed window", False),
     ("limits: {a: {rate: 5/day, timezone: Europe/Berlin}}", "1:37", "only a fixed window", False),
     ("limits: {a: {rate: 5/month, timezone: Europe/Berln}}", "1:39", '"Europe/Berlin"?', False),
+    ("limits: {a: {rate: 5/s, unit: request}}", "1:31", "`requests`", False),
     ("limits: {a: {rate: 5/s, per: hodler}}", "1:30", '"holder"?', True),
     ("limits: {a: {rate: 5/s, per: path.id, routes: [/a/:name]}}", "1:30", 'named "id"', False),
     ("limits: {a: {rate: 5/s, callers: invalid_key}}", "1:34", "per: ip", False),

@@ -1,6 +1,7 @@
 """Crashes, power cuts, bad disks, bad clocks and floods. --long runs them at full length."""
 
 import hashlib
+import os
 import random
 import shutil
 import struct
@@ -241,6 +242,16 @@ def test_decisions_go_on_while_the_disk_is_away_and_all_is_written_afterwards(pr
     assert [used(server, holder) for holder in ("first", "user-00000000", "user-00000999")] == [1, 500, 500]
 
 
+def test_decisions_go_on_when_the_kernel_cannot_back_the_ring(serve):
+    server = serve(ALL_ALGORITHMS, build=RELEASE)
+    server.consume(holder="user-00000000")
+    os.truncate(server.data / "ring", 0)  # every access now raises SIGBUS, as after an I/O error
+    assert server.load("batch", 3000, 1000)["refusals"] == 0
+    assert "failed under the ring" in server.alarms()
+    server.stop()
+    assert used(server.start(), "user-00000000") == 301
+
+
 def test_a_really_full_disk_survives_a_restart(prepare, stack):
     server = prepare(ALL_ALGORITHMS)
     server.data.mkdir()
@@ -443,18 +454,17 @@ limits:
 
 
 def test_a_flood_of_strangers_stays_within_the_cap_and_crowds_no_holder_out(serve, long):
-    addresses, cap_mib = (20_000_000, 256) if long else (1_000_000, 16)
+    addresses, cap_mib = (20_000_000, 256) if long else (1_000_000, 48)
     server = serve(FLOODED, "--max-memory", f"{cap_mib}MiB", "--activity-disk", "64MiB", build=RELEASE)
     server.consume(holder="old")
     refusals = server.load("strangers", addresses // 100, addresses)["refusals"]
     metrics = server.metrics()
     own_counters = metrics['live_counters{class="stranger"}']
     assert metrics['memory_used_bytes{class="stranger"}'] <= (cap_mib << 20) / 8
-    assert 0 < own_counters < addresses / 10
+    assert 0 < own_counters < addresses / 5
     assert metrics['limit_decisions_total{limit="strangers",plan="",outcome="allowed"}'] == own_counters + 3
     assert refusals > 0
-    # Beside the cap: activity's rows for a minute or two, and buffers.
-    assert server.memory_bytes() < (cap_mib // 8 + 160) << 20
+    assert server.memory_bytes() < cap_mib << 20
     assert "strangers" in server.alarms()
     assert (server.left("old"), remaining(server.consume(holder="new"))) == (4, {"api": 4})
     print(f"{addresses} addresses: {own_counters:.0f} counters, {server.memory_bytes() >> 20} MiB in all")

@@ -109,3 +109,17 @@ def test_an_access_log_is_summarised_beside_a_second_policy(tmp_path):
     table = replay(tmp_path, LOG, "--summary").stdout
     assert re.search(r"^alice +api +1$", table, re.M)
     assert "1 unreadable line: 5" in table
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        LOG.splitlines()[0].replace("10:00:00", "09:00:00"),
+        LOG.splitlines()[0].replace("01/Jan", "31/Feb"),
+        "\r".join(LOG.splitlines()),
+    ],
+    ids=["out of order", "no such day", "CR alone"],
+)
+def test_a_summary_reports_a_line_that_would_mislead_it(tmp_path, line):
+    done = replay(tmp_path, LOG.splitlines()[0] + "\n" + line, "--summary", "--json")
+    assert (done.returncode, json.loads(done.stdout)["unreadableLines"]) == (1, [[2, 2]])

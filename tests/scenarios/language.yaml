@@ -197,4 +197,5 @@
     - {consume: {holder: a, cost: {requests: 1.5}}, invalid: cost}
     - {consume: {holder: a, ip: "1.2.3.4:99999"}, invalid: ip}
     - {consume: {holder: 7}, invalid: holder}
+    - {consume: {holder: a, method: " POST"}, invalid: method}
     - {consume: {holder: a, keyId: k, cost: {requests: "1e0"}, org: null}, remaining: {api: 2}}

@@ -1,0 +1,138 @@
+"""The operator's jobs on large inputs, and a decision's cost under other policies."""
+
+import json
+import random
+import subprocess
+import time
+import urllib.request
+
+from servers import HOLDERS, POLICY, hash_of, median_of, start_ration, wait_for
+
+
+def timed(command, **options):
+    started = time.monotonic()
+    subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL, **options)
+    return time.monotonic() - started
+
+
+def time_import(bench):
+    server = start_ration(bench.stack, bench.build, bench.folder, "stored", POLICY, pinned=False)
+    remote = ["--admin", server.ports["admin"], "--data", bench.folder / "stored"]
+    with (bench.folder / "keys.jsonl").open("w") as file:
+        for number in random.Random(1).sample(range(HOLDERS), HOLDERS):
+            name = f"user-{number:08}"
+            print(json.dumps({"key": {"holder": name, "id": "k", "hash": hash_of(name)}}), file=file)
+
+    def p99_ms():
+        return (
+            server.measure(
+                [bench.build / "tests/load", "grpc", server.ports["grpc"], 1, 1, 20_000, 1000, "random"]
+            )["p99_ns"]
+            / 1e6
+        )
+
+    before = p99_ms()
+    started = time.monotonic()
+    with subprocess.Popen(
+        [bench.build / "ration", "import", bench.folder / "keys.jsonl", *remote], stdout=subprocess.DEVNULL
+    ) as importing:
+        during = max(p99_ms() for _ in range(3))
+    assert importing.returncode == 0
+    print(f"Import of {HOLDERS:,} keys, each with a new holder: {time.monotonic() - started:.1f} s")
+    print(
+        f"  p99 of a decision: {before:.2f} ms before, {during:.2f} ms meanwhile; memory {server.memory_bytes() >> 20} MiB"
+    )
+    print(f"  export: {timed([bench.build / 'ration', 'export', *remote]):.1f} s")
+    server.process.terminate()
+    server.process.wait()
+    started = time.monotonic()
+    start_ration(bench.stack, bench.build, bench.folder, "stored", POLICY).process.terminate()
+    print(f"  restart: {time.monotonic() - started:.1f} s", flush=True)
+
+
+def time_replay(bench):
+    chance = random.Random(1)
+    with (bench.folder / "access.log").open("w") as file:
+        for second in range(10_000):
+            stamp = time.strftime("%d/%b/%Y:%H:%M:%S +0000", time.gmtime(1798761600 + second))
+            users = (int(chance.paretovariate(0.3)) % 100_000 for _ in range(1000))
+            file.writelines(
+                f'192.0.2.{user % 250} - user-{user} [{stamp}] "POST /v1/{"runs" if user % 9 == 0 else "items/7?a=b"} HTTP/1.1" 200 512 "-" "curl/8"\n'
+                for user in users
+            )
+    command = [
+        bench.build / "ration",
+        "replay",
+        "--summary",
+        "--policy",
+        "deploy/policies/starter.yaml",
+        bench.folder / "access.log",
+    ]
+    print(f"Replay of ten million log lines, with a summary: {timed(command):.1f} s", flush=True)
+    (bench.folder / "access.log").unlink()
+
+
+def time_reload(bench):
+    server = start_ration(bench.stack, bench.build, bench.folder, "edited", POLICY)
+    url = f"http://127.0.0.1:{server.ports['json']}/ration.v1.RateLimiter/Check"
+    check = urllib.request.Request(url, b'{"holder":"a"}', {"Content-Type": "application/json"})
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    for count in 1, 100_000:
+        holders = "".join(
+            f"  h{n}: {{subscription: active, keys: {{k: '{hash_of(str(n))}'}}}}\n" for n in range(count)
+        )
+        (bench.folder / "edited.yaml").write_text(f"limits: {{api: {count}/s}}\nholders:\n{holders}")
+        started = time.monotonic()
+        wait_for(lambda count=count: json.load(opener.open(check))["limits"][0]["limit"] == count)
+        print(
+            f"From saving a policy of {count:,} holders to its effect: {time.monotonic() - started:.2f} s",
+            flush=True,
+        )
+
+
+def routed(count):
+    limit = "{rate: 1/minute, burst: 1_000_000_000, routes: [/v1/%s]}"
+    limits = "".join(f"  r{n}: {limit % (n or 'items')}\n" for n in range(count))
+    return f"holders: {{a: {{keys: {{k: '{hash_of('user-00000000')}'}}}}}}\nlimits:\n{limits}"
+
+
+# A policy, the protocol, and how many holders call.
+VARIANTS = {
+    "Token bucket": (POLICY, "grpc", HOLDERS),
+    "Fixed window": ("limits: {api: {rate: 10000/day, algorithm: fixed_window}}", "grpc", HOLDERS),
+    "Sliding window": ("limits: {api: 1000/hour}", "grpc", HOLDERS),
+    "Sliding window, filling to 600": ("limits: {api: 1000/hour}", "grpc", 2500),
+    "Three limits": (
+        "limits: {a: {rate: 1/minute, burst: 10000}, b: 1000/hour, c: 10000/month}",
+        "grpc",
+        HOLDERS,
+    ),
+    "One hot key": ("limits: {api: {rate: 1/minute, burst: 1_000_000_000}}", "grpc", 1),
+    "Refusals": ("limits: {api: {rate: 1/day, burst: 1}}", "grpc", 1000),
+    "Forward auth, 10 routed limits": (routed(10), "auth", 1),
+    "Forward auth, 1,000 routed limits": (routed(1000), "auth", 1),
+}
+
+
+def time_policies(bench):
+    print("Server CPU for a decision, by policy")
+    for index, (title, (policy, protocol, holders)) in enumerate(VARIANTS.items()):
+        server = start_ration(bench.stack, bench.build, bench.folder, f"variant{index}", policy)
+        depth, calls = (32, 500_000) if protocol == "grpc" else (1, 50_000)
+        command = [
+            bench.build / "tests/load",
+            protocol,
+            server.ports[protocol],
+            50,
+            depth,
+            calls,
+            holders,
+            "random",
+        ]
+        result = median_of([server.measure(command, may_refuse=title == "Refusals") for _ in range(3)])
+        print(f"  {title:<36}{result['cpu_us']:6.2f} us", flush=True)
+        server.process.terminate()
+        server.process.wait()
+
+
+JOBS = {"import": time_import, "replay": time_replay, "reload": time_reload, "policies": time_policies}
