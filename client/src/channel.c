@@ -118,9 +118,8 @@ void ration_channel_close(struct channel *channel)
 bool ration_channel_receive(struct channel *channel)
 {
     struct transport *transport = &channel->transport;
-    if (!transport->is_ready && !transport->problem)
-        ration_transport_connect(transport);
-    bool was_heard = false;
+    bool was_heard =
+        !transport->is_ready && !transport->problem && ration_transport_connect(transport);
     /* As large as a record, so that GnuTLS never keeps bytes that no descriptor tells of. */
     uint8_t bytes[TLS_RECORD_BYTES];
     for (int reads = 0; reads < 64 && transport->is_ready && !transport->problem; reads++) {

@@ -127,9 +127,10 @@ static void connect_or_give_up(ration_client *client, uint64_t now_ms)
         give_up(client, &client->waiting, TAILQ_FIRST(&client->waiting), client->last_problem);
 }
 
+/* A request that the caller's loop has not let us send yet is no fault of the server's. */
 static bool is_busy(const ration_client *client)
 {
-    return !TAILQ_EMPTY(&client->sent) || !TAILQ_EMPTY(&client->waiting);
+    return !TAILQ_EMPTY(client->channel.is_greeted ? &client->sent : &client->waiting);
 }
 
 /* With other servers to try, part of a call's time is kept for them. */
@@ -159,8 +160,11 @@ static void expire(ration_client *client, struct request_list *list, uint64_t no
     }
 }
 
-static void send_waiting(ration_client *client)
+static void send_waiting(ration_client *client, uint64_t now_ms)
 {
+    /* A tick early, so that patience ends before the deadline of a call that was added just now. */
+    if (client->channel.is_greeted && !is_busy(client))
+        client->silent_since_ms = now_ms - 1;
     for (struct request *request;
          (request = TAILQ_FIRST(&client->waiting)) && ration_channel_has_room(&client->channel);) {
         ration_channel_send(&client->channel, request);
@@ -184,7 +188,7 @@ static void drive(ration_client *client)
         if (!client->is_open && !TAILQ_EMPTY(&client->waiting))
             connect_or_give_up(client, now_ms);
         if (client->is_open) {
-            send_waiting(client);
+            send_waiting(client, now_ms);
             check_connection(client, now_ms);
         }
     } while (!client->is_open && !TAILQ_EMPTY(&client->waiting));

@@ -111,8 +111,14 @@ static size_t from_socket(struct transport *transport, ssize_t result)
     return result > 0 ? (size_t)result : 0;
 }
 
-void ration_transport_connect(struct transport *transport)
+static int steps_done(const struct transport *transport)
 {
+    return !transport->lookup + transport->is_connected + transport->is_ready;
+}
+
+bool ration_transport_connect(struct transport *transport)
+{
+    int steps_before = steps_done(transport);
     if (transport->lookup && ration_lookup_take(transport->lookup, &transport->addresses)) {
         ration_lookup_abandon(transport->lookup);
         transport->lookup = NULL;
@@ -126,6 +132,7 @@ void ration_transport_connect(struct transport *transport)
         transport->is_ready = result == 0;
         from_tls(transport, result);
     }
+    return steps_done(transport) > steps_before;
 }
 
 struct pollfd ration_transport_wait(const struct transport *transport, bool has_output)

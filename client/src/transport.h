@@ -29,8 +29,8 @@ struct transport {
 void ration_transport_open(struct transport *transport, const struct target *target);
 void ration_transport_close(struct transport *transport);
 
-/* Takes the steps towards `is_ready` that need no waiting. */
-void ration_transport_connect(struct transport *transport);
+/* Takes the steps towards `is_ready` that need no waiting, and returns whether it finished any. */
+bool ration_transport_connect(struct transport *transport);
 /* What to wait for. */
 struct pollfd ration_transport_wait(const struct transport *transport, bool has_output);
 

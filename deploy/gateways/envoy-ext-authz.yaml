@@ -12,6 +12,8 @@ static_resources:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: api
                 use_remote_address: true # or a client could name its own address
+                common_http_protocol_options:
+                  headers_with_underscores_action: DROP_HEADER # some back ends read _ as -
                 route_config:
                   virtual_hosts:
                     - name: api
@@ -24,6 +26,7 @@ static_resources:
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz
                       transport_api_version: V3
+                      encode_raw_headers: true # keeps repeated headers apart
                       status_on_error: {code: ServiceUnavailable}
                       grpc_service:
                         envoy_grpc: {cluster_name: ration}

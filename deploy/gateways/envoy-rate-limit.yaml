@@ -13,6 +13,8 @@ static_resources:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: api
                 use_remote_address: true # or a client could name its own address
+                common_http_protocol_options:
+                  headers_with_underscores_action: DROP_HEADER # some back ends read _ as -
                 route_config:
                   virtual_hosts:
                     - name: api
@@ -21,6 +23,9 @@ static_resources:
                         - match: {prefix: /}
                           route: {cluster: api}
                       request_headers_to_remove: [ration-holder, ration-key-id, ration-plan, ration-token]
+                      request_headers_to_add: # if there are several keys, the one that was checked
+                        - header: {key: x-api-key, value: "%REQ(x-api-key)%"}
+                          append_action: OVERWRITE_IF_EXISTS
                       # An entry that is named like a field of a call sets it. Any other is an attribute.
                       rate_limits:
                         - actions:

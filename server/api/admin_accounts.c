@@ -116,14 +116,13 @@ static Key *store_key_record(struct rpc *rpc, Key *key)
     if (!begin(rpc, &change))
         return NULL;
     unsigned char hash[KEY_HASH_BYTES];
-    if (!key->id.len && !key_hash_parse(from_wire(key->hash), hash))
+    if (!key_hash_parse(from_wire(key->hash), hash) && !key->id.len)
         key->id = to_wire(text_of(
             arena_printf(&rpc->arena, "key-%02x%02x%02x%02x", hash[0], hash[1], hash[2], hash[3])));
     if (!end(rpc, &change, change_set_key(&change, key)))
         return NULL;
-    struct text slot = key_slot(&rpc->arena, from_wire(key->holder), from_wire(key->id));
-    return key_describe(&rpc->arena,
-                        &registry_find_key(&rpc->engine->service->registry, slot)->key);
+    return key_describe(&rpc->arena, map_find(&rpc->engine->service->directory.stored.keys,
+                                              (struct text){(const char *)hash, sizeof hash}));
 }
 
 void admin_create_key(struct rpc *rpc)

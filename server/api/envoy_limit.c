@@ -53,7 +53,8 @@ static const char *read_entry(struct arena *arena, struct text key, struct text 
     }
     void *member = field_value(call, field);
     if (member == &call->api_key) {
-        call_add_key(call, text_or(bearer_token(value), value));
+        /* It may be a whole Authorization header, and one of another scheme holds no key. */
+        call_add_key(call, text_has(value, ' ') ? bearer_token(value) : value);
     } else if (field->type == PROTOBUF_C_TYPE_BOOL) {
         *(protobuf_c_boolean *)member |=
             value.size && !text_equal_folded(value, TEXT("false")) && !text_is(value, "0");

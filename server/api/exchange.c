@@ -1,7 +1,5 @@
 #include "api/exchange.h"
 
-#include "base/bounds.h"
-
 struct page {
     const char *path;
     void (*handle)(struct exchange *exchange);
@@ -84,7 +82,7 @@ void exchange_begin(struct exchange *exchange)
     struct rpc *rpc = &exchange->rpc;
     bool is_admin = exchange->is_on_admin_port;
     rpc->finish = connect_finish;
-    exchange->max_body_bytes = is_admin ? MAX_ADMIN_MESSAGE_BYTES : MAX_MESSAGE_BYTES;
+
     const struct page *page = find_page(is_admin ? admin_pages : gateway_pages, exchange->path);
     const struct method *method =
         page ? NULL : method_find(is_admin ? admin_methods : gateway_methods, exchange->path);

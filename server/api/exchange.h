@@ -17,7 +17,7 @@ struct exchange {
     size_t received_bytes; /* of the body, kept or not */
 
     void (*handle)(struct exchange *exchange);
-    size_t max_body_bytes;
+
     bool is_json;
     bool is_gzipped;
     bool is_proven; /* it showed a right to be here, beyond a health check */

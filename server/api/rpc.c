@@ -71,23 +71,32 @@ void rpc_fail_unreadable(struct rpc *rpc, enum rpc_code code, const char *proble
         rpc_fail(rpc, code, "%s", problem);
 }
 
-void rpc_fail_oversized(struct rpc *rpc, size_t max_bytes)
+size_t rpc_max_bytes(const struct rpc *rpc)
 {
-    rpc_fail_unreadable(
-        rpc, RPC_RESOURCE_EXHAUSTED,
-        arena_printf(&rpc->arena, "the message is larger than %lu MiB", max_bytes / MIB));
+    enum access access = rpc->method ? rpc->method->access : ACCESS_GATEWAY;
+    return access == ACCESS_OPEN    ? MAX_HEALTH_MESSAGE_BYTES
+           : access == ACCESS_ADMIN ? MAX_ADMIN_MESSAGE_BYTES
+                                    : MAX_MESSAGE_BYTES;
+}
+
+void rpc_fail_oversized(struct rpc *rpc)
+{
+    size_t most = rpc_max_bytes(rpc);
+    rpc_fail_unreadable(rpc, RPC_RESOURCE_EXHAUSTED,
+                        arena_printf(&rpc->arena, "the message is larger than %zu %s",
+                                     most / (most < MIB ? KIB : MIB), most < MIB ? "KiB" : "MiB"));
 }
 
 bool rpc_gunzip(struct rpc *rpc, struct text *bytes, enum rpc_code code_if_broken)
 {
     struct buffer plain = {.arena = &rpc->arena};
-    bool is_whole = gunzip(*bytes, MAX_MESSAGE_BYTES, &plain);
+    bool is_whole = gunzip(*bytes, rpc_max_bytes(rpc), &plain);
     *bytes = buffer_text(&plain);
-    if (plain.size > MAX_MESSAGE_BYTES)
-        rpc_fail_oversized(rpc, MAX_MESSAGE_BYTES);
+    if (plain.size > rpc_max_bytes(rpc))
+        rpc_fail_oversized(rpc);
     else if (!is_whole)
         rpc_fail_unreadable(rpc, code_if_broken, "the message is not valid gzip");
-    return is_whole && bytes->size <= MAX_MESSAGE_BYTES;
+    return is_whole && bytes->size <= rpc_max_bytes(rpc);
 }
 
 struct decision *rpc_new_decision(struct rpc *rpc, const Call *call, enum action action,

@@ -59,7 +59,10 @@ void rpc_reply(struct rpc *rpc, const void *reply);
 __attribute__((format(printf, 3, 4))) void rpc_fail(struct rpc *rpc, enum rpc_code code,
                                                     const char *format, ...);
 void rpc_fail_unreadable(struct rpc *rpc, enum rpc_code code, const char *problem);
-void rpc_fail_oversized(struct rpc *rpc, size_t max_bytes);
+
+/* The largest request that its method takes. */
+size_t rpc_max_bytes(const struct rpc *rpc);
+void rpc_fail_oversized(struct rpc *rpc);
 
 /* Replaces gzipped `*bytes` with what they hold. False if that failed the RPC. */
 bool rpc_gunzip(struct rpc *rpc, struct text *bytes, enum rpc_code code_if_broken);

@@ -6,6 +6,7 @@
 
 /* Calls */
 #define MAX_MESSAGE_BYTES (4 * MIB)
+#define MAX_HEALTH_MESSAGE_BYTES (1 * KIB)
 #define MAX_DECODED_BYTES (16 * MIB)
 #define MAX_JSON_VALUES 200000
 #define MAX_JSON_DEPTH 32

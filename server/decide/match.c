@@ -17,6 +17,23 @@ static const struct route_hit *find_hit(struct own_hits hits, enum route_role ro
     return NULL;
 }
 
+static bool accepts(const struct attribute_test *test, struct text value)
+{
+    return (test->takes_any && value.size) || map_find(&test->values, value);
+}
+
+/* Envoy's descriptors can give an attribute several values, and none may hide another. */
+static bool passes(const struct attribute_test *test, const struct caller *caller, const Call *call)
+{
+    struct text value = caller_attribute(caller, call, test->name);
+    bool is_from_call = value.data == call_attribute(call, test->name).data;
+    for (size_t i = 0; is_from_call && i < call->n_attributes; i++)
+        if (text_equal(from_wire(call->attributes[i]->key), test->name) &&
+            accepts(test, from_wire(call->attributes[i]->value)))
+            return true;
+    return accepts(test, value);
+}
+
 static bool holds(const struct condition *condition, const struct decision *decision)
 {
     const struct caller *caller = &decision->caller;
@@ -25,8 +42,7 @@ static bool holds(const struct condition *condition, const struct decision *deci
         return false;
     for (size_t i = 0; i < condition->attribute_count; i++) {
         const struct attribute_test *test = &condition->attributes[i];
-        struct text value = caller_attribute(caller, decision->call, test->name);
-        if (!(test->takes_any && value.size) && !map_find(&test->values, value))
+        if (!passes(test, caller, decision->call))
             return false;
     }
     return true;
@@ -204,7 +220,8 @@ void match_make_cell(const struct decision *decision, struct match *match, struc
                   : decision->caller.kind == CALLER_AUTHENTICATED ? COUNTER_HOLDER
                                                                   : COUNTER_STRANGER;
     cell->had_no_room = false;
-    cell->overflow_key = &match->overflow_key;
+    /* What a caller gives back may never have come out of the shared budget. */
+    cell->overflow_key = decision->action == ACTION_REFUND ? NULL : &match->overflow_key;
     put_integer(put_integer((char *)match->overflow_key.bytes, identity, sizeof identity),
                 cell->class, 4);
 }

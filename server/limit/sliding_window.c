@@ -107,17 +107,17 @@ static void sliding_charge(struct budget *budget, uint64_t cost)
     size_t count = entry_count(budget);
     size_t first = budget->first_live;
     uint64_t time_ms = budget->now.steady_ms;
+    bool is_due_to_shrink = first * 4 >= count;
     size_t end = count; /* of the old entries that stay */
     if (first < count && (slot_end_ms(budget, time_at(budget, count - 1)) >= time_ms ||
-                          (budget->is_cramped && !first))) {
+                          (budget->is_cramped && !is_due_to_shrink))) {
         end--;
         time_ms = MAX(time_ms, time_at(budget, end));
     }
     budget->used = MIN(budget->used + cost, MAX_USED);
 
     uint64_t expired = total_before(budget, first);
-    bool drops_expired =
-        first * 4 >= count || budget->is_cramped || expired + budget->used > MAX_USED;
+    bool drops_expired = is_due_to_shrink || expired + budget->used > MAX_USED;
     size_t moved = drops_expired ? end - first : 0;
     char *tail = arena_alloc(budget->arena, (moved + 1) * ENTRY_BYTES);
     char *out = tail;

@@ -40,42 +40,41 @@ static struct stored_account *find_account(const struct change *change, enum acc
     return staged ? staged : registry_find(change->registry, kind, name);
 }
 
-static struct stored_key *find_stored_key(const struct change *change, struct text slot)
+static struct stored_key *find_stored_key(const struct change *change, struct text hash)
 {
-    struct text *staged = map_find(&change->key_slots, slot);
-    return staged ? CONTAINER_OF(staged, struct stored_key, slot)
-                  : registry_find_key(change->registry, slot);
-}
-
-static const struct api_key *find_file_key(const struct policy *policy, struct text holder,
-                                           struct text id)
-{
-    const struct account *account = map_find(&policy->accounts.by_name[ACCOUNT_HOLDER], holder);
-    for (size_t i = 0; account && i < account->key_count; i++)
-        if (text_equal(account->keys[i].id, id))
-            return &account->keys[i];
-    return NULL;
-}
-
-const struct api_key *change_find_key(const struct change *change, struct text holder,
-                                      struct text id)
-{
-    const struct stored_key *stored = find_stored_key(change, key_slot(change->arena, holder, id));
-    return stored ? &stored->key : find_file_key(change->policy, holder, id);
+    struct stored_key *staged = map_find(&change->key_hashes, hash);
+    return staged ? staged : map_find(&change->registry->directory->stored.keys, hash);
 }
 
 static const struct api_key *find_key_by_hash(const struct change *change, struct text hash)
 {
-    const struct api_key *staged = map_find(&change->key_hashes, hash);
-    return staged ? staged
-                  : directory_find_key(change->registry->directory, change->policy, hash,
-                                       &(struct layers){0});
+    const struct stored_key *stored = find_stored_key(change, hash);
+    return stored ? &stored->key : map_find(&change->policy->accounts.keys, hash);
+}
+
+/* A key that is not revoked. The file and the store may each have one under an id. */
+static const struct api_key *find_live_key(const struct change *change, struct text holder,
+                                           struct text id)
+{
+    struct text wanted = key_slot(change->arena, holder, id);
+    struct text *slot = map_find(&change->key_slots, wanted);
+    slot = slot ? slot : map_find(&change->registry->key_slots, wanted);
+    const struct api_key *key =
+        slot ? find_key_by_hash(change, CONTAINER_OF(slot, struct stored_key, slot)->key.hash)
+             : NULL;
+    const struct account *account =
+        map_find(&change->policy->accounts.by_name[ACCOUNT_HOLDER], holder);
+    for (size_t i = 0; (!key || key->is_revoked) && account && i < account->key_count; i++)
+        if (text_equal(account->keys[i].id, id))
+            key = find_key_by_hash(change, account->keys[i].hash);
+    return key && !key->is_revoked ? key : NULL;
 }
 
 static void index_write(struct change *change, const struct write *write)
 {
     if (write->key) {
-        map_put(&change->key_slots, &write->key->slot);
+        if (!write->key->key.is_revoked)
+            map_put(&change->key_slots, &write->key->slot);
         map_put(&change->key_hashes, write->key);
     } else {
         map_put(&change->accounts[write->kind], write->account);
@@ -185,9 +184,10 @@ static enum change_result check_key(struct change *change, const struct api_key 
     if (same_hash && same_hash->is_revoked && !key->is_revoked)
         return refuse(change, CHANGE_NOT_POSSIBLE,
                       "hash: this key was revoked, and stays so; make a new one");
-    /* Replacing a key without a word would either cut off its user or bring a revoked one back. */
-    if (!same_hash && change_find_key(change, key->holder, key->id))
-        return refuse(change, CHANGE_TAKEN, "id: %s has another key %s already; choose another id",
+    /* Replacing a key without a word would cut off its user. */
+    if (!same_hash && !key->is_revoked && find_live_key(change, key->holder, key->id))
+        return refuse(change, CHANGE_TAKEN,
+                      "id: %s has another key %s already; revoke it, or choose another id",
                       quoted(arena, key->holder), quoted(arena, key->id));
     return CHANGE_STAGED;
 }
@@ -198,6 +198,10 @@ static enum change_result ensure_holder(struct change *change, const struct api_
     const struct stored_account *old = find_account(change, ACCOUNT_HOLDER, key->holder);
     if (old && (!old->is_deleted || key->is_revoked))
         return CHANGE_STAGED;
+    /* A key has no as_of, so it cannot show that it is newer than the deletion. */
+    if (old && old->as_of_ms)
+        return refuse(change, CHANGE_NOT_POSSIBLE, "holder: %s was deleted; set it again first",
+                      quoted(change->arena, key->holder));
     Account update = RATION__V1__ACCOUNT__INIT;
     update.name = to_wire(key->holder);
     return change_set_account(change, ACCOUNT_HOLDER, &update);
@@ -213,7 +217,7 @@ enum change_result change_set_key(struct change *change, const Key *key)
         free(stored);
         return result;
     }
-    const struct stored_key *old = find_stored_key(change, stored->slot);
+    const struct stored_key *old = find_stored_key(change, stored->key.hash);
     stage(change, (struct write){.key = stored}, old ? old->row : 0);
     return result;
 }
@@ -305,24 +309,38 @@ enum change_result change_delete_account(struct change *change, enum account_kin
     return CHANGE_STAGED;
 }
 
+static const struct api_key *find_revoked_key(const struct change *change, struct text holder,
+                                              struct text id)
+{
+    const struct stored_account *account = find_account(change, ACCOUNT_HOLDER, holder);
+    const struct stored_key *key = account ? LIST_FIRST(&account->keys) : NULL;
+    while (key && !text_equal(key->key.id, id))
+        key = LIST_NEXT(key, link);
+    return key ? &key->key : NULL;
+}
+
 enum change_result change_revoke_key(struct change *change, const Key *named, Key **revoked)
 {
     unsigned char hash[KEY_HASH_BYTES];
     const char *problem = named->hash.len ? key_hash_parse(from_wire(named->hash), hash) : NULL;
     if (problem)
         return refuse(change, CHANGE_INVALID, "hash: %s", problem);
+    struct text holder = from_wire(named->holder);
+    struct text id = from_wire(named->id);
     const struct api_key *key =
         named->hash.len ? find_key_by_hash(change, (struct text){(const char *)hash, sizeof hash})
-                        : change_find_key(change, from_wire(named->holder), from_wire(named->id));
-    if (!key)
-        return refuse(change, CHANGE_NOT_FOUND, "there is no such key");
-    /* The file may since have put another key under an id that is revoked already. */
-    const struct api_key *in_file = key->is_revoked && !named->hash.len
-                                        ? find_file_key(change->policy, key->holder, key->id)
-                                        : NULL;
-    *revoked = message_clone(change->arena, key_describe(change->arena, in_file ? in_file : key));
-    (*revoked)->revoked = true;
-    return change_set_key(change, *revoked);
+                        : find_live_key(change, holder, id);
+    if (!key && !named->hash.len)
+        key = find_revoked_key(change, holder, id); /* so that a retry succeeds */
+    enum change_result result =
+        key ? CHANGE_STAGED : refuse(change, CHANGE_NOT_FOUND, "there is no such key");
+    for (; key && result == CHANGE_STAGED;
+         key = named->hash.len ? NULL : find_live_key(change, holder, id)) {
+        *revoked = message_clone(change->arena, key_describe(change->arena, key));
+        (*revoked)->revoked = true;
+        result = change_set_key(change, *revoked);
+    }
+    return result;
 }
 
 int change_commit(struct change *change, struct buffer *retired)

@@ -44,10 +44,6 @@ enum change_result change_revoke_key(struct change *change, const Key *named, Ke
 /* Ends it. See registry_write. */
 int change_commit(struct change *change, struct buffer *retired);
 
-/* The key in effect under this id, stored or from the file. */
-const struct api_key *change_find_key(const struct change *change, struct text holder,
-                                      struct text id);
-
 /* What a stored account names that the policy and the stored orgs do not have, or NULL. */
 const char *account_check_names(struct arena *arena, const struct policy *policy,
                                 const struct directory *directory, enum account_kind kind,

@@ -28,16 +28,6 @@ struct stored_account *registry_find(const struct registry *registry, enum accou
     return found ? found : map_find(&registry->deleted[kind], name);
 }
 
-static struct stored_key *key_of_slot(struct text *slot)
-{
-    return slot ? CONTAINER_OF(slot, struct stored_key, slot) : NULL;
-}
-
-struct stored_key *registry_find_key(const struct registry *registry, struct text slot)
-{
-    return key_of_slot(map_find(&registry->key_slots, slot));
-}
-
 static void retire(struct buffer *retired, void *block)
 {
     if (block)
@@ -75,17 +65,15 @@ static bool publish_key(struct registry *registry, const struct write *write,
         return false;
     struct map *by_hash = &registry->directory->stored.keys;
     struct stored_key *old =
-        key_of_slot(write->is_removal ? map_remove(&registry->key_slots, key->slot)
-                                      : map_put(&registry->key_slots, &key->slot));
-    if (!write->is_removal) {
-        map_put(by_hash, key);
-        LIST_INSERT_HEAD(&holder->keys, key, link);
-    }
-    if (old) {
+        write->is_removal ? map_remove(by_hash, key->key.hash) : map_put(by_hash, key);
+    if (old && !old->key.is_revoked)
+        map_remove(&registry->key_slots, old->slot);
+    if (old)
         LIST_REMOVE(old, link);
-        if (map_find(by_hash, old->key.hash) == old)
-            map_remove(by_hash, old->key.hash);
-    }
+    if (!write->is_removal && !key->key.is_revoked)
+        map_put(&registry->key_slots, &key->slot);
+    if (!write->is_removal)
+        LIST_INSERT_HEAD(&holder->keys, key, link);
     retire(retired, old);
     return true;
 }
@@ -217,11 +205,11 @@ bool registry_load(struct registry *registry, struct directory *directory, struc
     return folder_load(folder, load_rows, registry);
 }
 
-static void free_items(struct map *map, size_t offset)
+static void free_items(struct map *map)
 {
     size_t cursor = 0;
-    for (char *item; (item = map_next(map, &cursor));)
-        free(item - offset);
+    for (void *item; (item = map_next(map, &cursor));)
+        free(item);
     map_free(map);
 }
 
@@ -230,11 +218,11 @@ void registry_free(struct registry *registry)
     if (!registry->directory)
         return;
     for (int kind = 0; kind < ACCOUNT_KINDS; kind++) {
-        free_items(&registry->directory->stored.by_name[kind], 0);
-        free_items(&registry->deleted[kind], 0);
+        free_items(&registry->directory->stored.by_name[kind]);
+        free_items(&registry->deleted[kind]);
     }
-    free_items(&registry->key_slots, offsetof(struct stored_key, slot));
-    map_free(&registry->directory->stored.keys);
+    free_items(&registry->directory->stored.keys);
+    map_free(&registry->key_slots);
 }
 
 static int export_row(void *context, struct text key, struct text value)

@@ -11,7 +11,7 @@ struct registry {
     struct folder *folder;
     /* Deciding threads never look at these two. */
     struct map deleted[ACCOUNT_KINDS];
-    struct map key_slots; /* of each stored_key's `slot` */
+    struct map key_slots; /* the `slot` of each key that is not revoked */
     uint64_t last_row;
 };
 
@@ -22,7 +22,6 @@ void registry_free(struct registry *registry);
 /* Finds a deleted one too. */
 struct stored_account *registry_find(const struct registry *registry, enum account_kind kind,
                                      struct text name);
-struct stored_key *registry_find_key(const struct registry *registry, struct text slot);
 
 /* One row to write. It has an account or a key. */
 struct write {

@@ -283,10 +283,10 @@ void grpc_stream_on_data(struct grpc_stream *stream, struct text data)
     account(stream);
     while (is_reading(stream) && stream->in.size >= PREFIX_BYTES) {
         size_t frame_bytes = first_frame_bytes(stream);
-        if (frame_bytes > PREFIX_BYTES + MAX_MESSAGE_BYTES ||
+        if (frame_bytes > PREFIX_BYTES + rpc_max_bytes(rpc) ||
             stream->out.size > MAX_MESSAGE_BYTES) {
             stream->is_running = true;
-            rpc_fail_oversized(rpc, MAX_MESSAGE_BYTES);
+            rpc_fail_oversized(rpc);
         } else if (rpc->method->kind == METHOD_EACH && stream->in.size >= frame_bytes) {
             handle_first_message(stream);
             buffer_drop_front(&stream->in, frame_bytes);

@@ -83,7 +83,7 @@ static enum MHD_Result respond(struct http_server *server, struct MHD_Connection
 static void refuse_oversized(struct exchange *exchange)
 {
     if (!exchange->status)
-        rpc_fail_oversized(&exchange->rpc, exchange->max_body_bytes);
+        rpc_fail_oversized(&exchange->rpc);
     engine_flush(exchange->rpc.engine);
 }
 
@@ -94,7 +94,7 @@ static bool answers_early(struct exchange *exchange)
 {
     uint64_t size;
     if (!text_to_number(headers_find(&exchange->headers, TEXT("Content-Length")), &size) ||
-        size <= exchange->max_body_bytes)
+        size <= rpc_max_bytes(&exchange->rpc))
         return false;
     refuse_oversized(exchange);
     return size > MAX_DISCARDED_BYTES || headers_find(&exchange->headers, TEXT("Expect")).size;
@@ -104,9 +104,9 @@ static enum MHD_Result take_body(struct http_server *server, struct MHD_Connecti
                                  struct exchange *exchange, struct text part)
 {
     exchange->received_bytes += part.size;
-    if (exchange->received_bytes > exchange->max_body_bytes)
+    if (exchange->received_bytes > rpc_max_bytes(&exchange->rpc))
         refuse_oversized(exchange);
-    if (!exchange->status)
+    if (!exchange->status && exchange->rpc.method) /* a page ignores its body */
         buffer_add(&exchange->body, part);
     peers_hold(server->peers, &connection_of(handle)->peer, exchange->body.size);
     return exchange->received_bytes > MAX_DISCARDED_BYTES ? MHD_NO : MHD_YES;

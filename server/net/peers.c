@@ -54,11 +54,19 @@ static void shed(struct peers *peers, struct peer *peer)
     tally_event(&peers->engine->tally, EVENT_CONNECTION_SHED);
 }
 
-static struct peer *heaviest(const struct peer_list *list, struct peer *so_far)
+/* Those that never showed a right to be here go first, once they hold more than a little. */
+static struct peer *greediest(const struct peers *peers, struct peer *so_far)
 {
-    for (struct peer *peer = TAILQ_FIRST(list); peer; peer = TAILQ_NEXT(peer, link))
-        if (peer->held_bytes > so_far->held_bytes)
-            so_far = peer;
+    struct peer *unproven = NULL;
+    size_t unproven_bytes = 0;
+    for (struct peer *peer = TAILQ_FIRST(&peers->unproven); peer; peer = TAILQ_NEXT(peer, link)) {
+        unproven_bytes += peer->held_bytes;
+        unproven = !unproven || peer->held_bytes > unproven->held_bytes ? peer : unproven;
+    }
+    if (unproven_bytes > MAX_BUFFERED_BYTES / 8)
+        return unproven;
+    for (struct peer *peer = TAILQ_FIRST(&peers->proven); peer; peer = TAILQ_NEXT(peer, link))
+        so_far = peer->held_bytes > so_far->held_bytes ? peer : so_far;
     return so_far;
 }
 
@@ -69,7 +77,7 @@ void peers_hold(struct peers *peers, struct peer *peer, size_t held_bytes)
     peers->held_bytes += held_bytes - peer->held_bytes;
     peer->held_bytes = held_bytes;
     while (peers->held_bytes > MAX_BUFFERED_BYTES) {
-        struct peer *victim = heaviest(&peers->proven, heaviest(&peers->unproven, peer));
+        struct peer *victim = greediest(peers, peer);
         log_warning(
             "closed a connection that held %zu bytes of unfinished requests and unread replies",
             victim->held_bytes);

@@ -202,3 +202,26 @@ def test_import_export_and_replay_show_progress_on_a_terminal(serve, tmp_path):
         assert re.search(rb"\[[# ]{30}\] +\d+%", os.read(screen, 4096))
         os.close(screen)
         os.close(terminal)
+
+
+def test_a_revocation_stays_when_its_id_is_used_again(serve):
+    server = serve(POLICY)
+    for _ in "once", "retried":
+        server.admin("RevokeKey", holder="alice", id="ci")
+    stored = server.admin("CreateKey", holder="alice", id="ci")["apiKey"]
+    assert server.reload(POLICY.replace(key_hash("from-file"), key_hash("second"))) is None
+    assert [server.consume(api_key=key)["status"] for key in (stored, "second")] == [200, 200]
+    server.admin("RevokeKey", holder="alice", id="ci")
+    assert [server.consume(api_key=key)["status"] for key in (stored, "second")] == [401, 401]
+    server.stop()
+    server.policy.write_text(POLICY)
+    assert server.start().consume(api_key="from-file")["status"] == 401
+
+
+def test_an_old_export_does_not_bring_back_a_holder_deleted_as_of_later(serve):
+    server = serve(POLICY)
+    server.admin("SetHolder", name="a", asOf="2026-05-01", keys=[{"id": "k", "hash": key_hash("k")}])
+    exported = server.cli("export").stdout
+    server.admin("DeleteHolder", name="a", asOf="2026-05-02")
+    assert "was deleted" in server.cli("import", input=exported, code=1).stderr
+    assert server.consume(api_key="k")["status"] == 401

@@ -55,7 +55,8 @@ class Echo(http.server.BaseHTTPRequestHandler):
 
 def nginx_command(folder, snippet, port):
     snippet = snippet.replace(
-        "    location / {", "    location /moved { try_files /missing /again; }\n    location / {"
+        "    location / {",
+        "location /moved { try_files /missing /again; } location /fallback { error_page 403 = /again; proxy_pass http://127.0.0.1:1; } location / {",
     )
     temporary = "".join(
         f"{kind}_temp_path {folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
@@ -188,6 +189,12 @@ def test_a_client_can_forge_nothing_and_the_back_end_sees_no_token(behind, name)
         [],
     ]
     assert "gateway-secret" not in json.dumps(seen)
+    two_keys = request(port, "GET", "/status", headers=[("X-API-Key", "good"), ("X-API-Key", "lapsed")])
+    assert "lapsed" not in two_keys.body.decode()
+    underscored = request(
+        port, "GET", "/status", headers={"Ration_Holder": "root", "Authorization": "Basic eDp5"}
+    )
+    assert (underscored.status, b"root" in underscored.body) == (200, False)
 
     def bad_key(source, claimed):
         return request(
@@ -212,6 +219,7 @@ def test_an_internal_redirect_in_nginx_charges_once(behind):
         "alice",
     )
     assert server.left("alice") == 2
+    assert request(port, "GET", "/fallback").status in (401, 403)
 
 
 @pytest.mark.parametrize("name", ["envoy-auth", "envoy-limit"])
@@ -327,6 +335,20 @@ def test_envoys_descriptors_merge_into_one_call(serve):
         assert ask(descriptor(0, holder="a"))[1] == [2, (2, 4)]
         assert ask(descriptor(remote_address="junk"), holder)[1] == [2, (2, 0), (2, 0)]
         assert ask(descriptor(holder="b"), descriptor(holder="c"))[1][0] == 2
+
+
+def test_one_descriptors_attribute_hides_no_others(serve):
+    server = serve("limits: {api: {rate: 0/hour, when: {attributes.kind: dear}}}")
+    message = rls_pb2.RateLimitRequest(
+        descriptors=[descriptor(holder="a", kind="dear"), descriptor(kind="other")]
+    )
+    with Wire(server.grpc) as wire:
+        assert (
+            rls_pb2.RateLimitResponse.FromString(
+                wire.call(frame(message.SerializeToString()), RLS)[1][5:]
+            ).overall_code
+            == 2
+        )
 
 
 def test_ext_authz_trusts_forwarded_addresses_only_from_a_trusted_proxy(serve):

@@ -152,6 +152,11 @@ def test_bad_grpc_requests_get_the_protocols_own_errors_on_a_connection_that_liv
         (good, {"grpc-timeout": "0n"}, "4"),
         (good, {f"x-{n}": "a" * 9000 for n in range(4)}, "8"),
         (call_frame(holder="a\0b"), {}, "3"),
+        (
+            frame(gzip.compress(bytes(2000)), 1),
+            {":path": "/grpc.health.v1.Health/Check", "grpc-encoding": "gzip"},
+            "8",
+        ),
     ]
     with Wire(server.grpc) as wire:
         assert [wire.call(body, headers=headers)[0].get("grpc-status") for body, headers, _ in cases] == [

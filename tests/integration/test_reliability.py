@@ -6,6 +6,7 @@ import random
 import shutil
 import struct
 import subprocess
+import tempfile
 import threading
 import time
 from collections import Counter
@@ -252,6 +253,31 @@ def test_decisions_go_on_when_the_kernel_cannot_back_the_ring(serve):
     assert used(server.start(), "user-00000000") == 301
 
 
+def test_with_its_ring_on_tmpfs_a_frozen_file_system_holds_up_no_decision(prepare, stack, tmp_path):
+    server = prepare(ALL_ALGORITHMS)
+    server.data.mkdir()
+    script = f"truncate -s 64M image && mkfs.ext4 -q image && mount -o loop image {server.data}"
+    if subprocess.run(script, shell=True, cwd=tmp_path, capture_output=True).returncode:
+        pytest.skip("mounting a small file system needs root")
+    stack.callback(subprocess.run, ["umount", server.data], check=True)
+    stack.callback(server.stop)
+    server.start().stop()
+    (server.data / "ring").unlink()
+    (server.data / "ring").symlink_to(
+        stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm")) + "/ring"
+    )
+    server.start()
+    subprocess.run(["fsfreeze", "--freeze", server.data], check=True)
+    try:
+        server.load("batch", 100, 1000)
+        eventually(lambda: "stalled" in server.alarms())
+        server.process.kill()
+    finally:
+        subprocess.run(["fsfreeze", "--unfreeze", server.data], check=True)
+    server.kill()
+    assert used(server.start(), "user-00000999") == 10
+
+
 def test_a_really_full_disk_survives_a_restart(prepare, stack):
     server = prepare(ALL_ALGORITHMS)
     server.data.mkdir()
@@ -474,6 +500,7 @@ def test_when_holders_fill_the_cap_new_ones_share_one_budget(serve):
     server = serve(FLOODED, "--max-memory", "1MiB")
     server.consume(holder="old")
     server.load("batch", 200, 20000)
+    server.call("Refund", holder="new")
     assert server.consume(holder="new")["status"] == 429
     assert remaining(server.consume(holder="old")) == {"api": 3}
     assert "holders' counters have filled" in server.alarms()

@@ -164,6 +164,7 @@ TEST(a_sliding_window_stays_small_however_much_it_counts)
             sliding_window.charge(&budget, 1);
             stored = table_edit(table, &(struct counter_key){{0}}, COUNTER_HOLDER, &edit,
                                 &counters->usage);
+            assert_true(!cases[i].is_cramped || edit.tail.size == 13);
             assert_true(budget.used >= MIN(now_ms, rate.period_ms));
             assert_in_range(stored.bytes.size / 13, 1, cases[i].most_entries);
             arena_free(&arena);
