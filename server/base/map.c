@@ -47,6 +47,13 @@ void *map_find(const struct map *map, struct text name)
     return item;
 }
 
+void map_prefetch(const struct map *map, struct text name)
+{
+    struct map_table *table = atomic_load_explicit(&map->table, memory_order_acquire);
+    if (table)
+        __builtin_prefetch(&table->slots[hash_name(table, name) & table->mask]);
+}
+
 static void fill(struct map_table *table, struct map_slot *slot, uint64_t hash, struct text *item)
 {
     atomic_store_explicit(&slot->item, item, memory_order_release);

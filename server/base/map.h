@@ -18,6 +18,9 @@ struct map {
 
 void *map_find(const struct map *map, struct text name);
 
+/* Starts to load what map_find will need. */
+void map_prefetch(const struct map *map, struct text name);
+
 /* Both return the item that had the name, if any. */
 void *map_put(struct map *map, void *item);
 void *map_remove(struct map *map, struct text name);

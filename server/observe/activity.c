@@ -102,7 +102,8 @@ static void drain(struct activity *activity, struct activity_feed *feed)
     pthread_mutex_unlock(&feed->lock);
 
     for (struct text rest = buffer_text(&notes); rest.size;) {
-        if (!minute_take_note(&activity->minute, &rest)) {
+        minute_take_notes(&activity->minute, &rest);
+        if (rest.size) {
             save(activity);
             minute_clear(&activity->minute);
         }

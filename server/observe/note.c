@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #define MAX_KEPT_REFUSALS_PER_ROW 100
+#define MAX_ROW_KEY_BYTES (4 + 3 * (MAX_NAME_BYTES + 1))
 
 enum note_text {
     NOTE_HOLDER,
@@ -117,10 +118,9 @@ static bool has_room(const struct minute *minute, enum row_kind kind)
     return kind <= ROW_OTHERS || minute->rows.count < minute->max_callers + extra;
 }
 
-static struct counted_row *find_row(struct minute *minute, enum row_kind kind,
-                                    const struct note *note)
+static struct text row_key(char bytes[MAX_ROW_KEY_BYTES], enum row_kind kind,
+                           const struct note *note)
 {
-    char bytes[4 + 3 * (MAX_NAME_BYTES + 1)];
     char *end = put_integer(
         bytes, (note->head.wall_ms / MINUTE_MS % 2) << 24 | (uint64_t)note->head.status << 8 | kind,
         4);
@@ -133,7 +133,12 @@ static struct counted_row *find_row(struct minute *minute, enum row_kind kind,
     } else if (is_by_ip(kind)) {
         end = text_put(end, note->texts[NOTE_IP]);
     }
-    struct text key = {bytes, (size_t)(end - bytes)};
+    return (struct text){bytes, (size_t)(end - bytes)};
+}
+
+static struct counted_row *find_row_by_key(struct minute *minute, enum row_kind kind,
+                                           const struct note *note, struct text key)
+{
     struct counted_row *counted = map_find(&minute->rows, key);
     if (counted || !has_room(minute, kind))
         return counted;
@@ -143,6 +148,25 @@ static struct counted_row *find_row(struct minute *minute, enum row_kind kind,
     minute->rows.arena = &minute->arena;
     map_put(&minute->rows, counted);
     return counted;
+}
+
+static struct counted_row *find_row(struct minute *minute, enum row_kind kind,
+                                    const struct note *note)
+{
+    char bytes[MAX_ROW_KEY_BYTES];
+    return find_row_by_key(minute, kind, note, row_key(bytes, kind, note));
+}
+
+/* ROW_TOTAL or ROW_OTHERS. Most calls were allowed, and count in the same one as the last. */
+static struct counted_row *find_sum(struct minute *minute, enum row_kind kind,
+                                    const struct note *note)
+{
+    if (note->head.status != 200)
+        return find_row(minute, kind, note);
+    struct counted_row **last = &minute->last_allowed_sums[kind];
+    if (!*last || note->head.wall_ms - (*last)->row.at_ms >= MINUTE_MS)
+        *last = find_row(minute, kind, note);
+    return *last;
 }
 
 static void count(struct minute *minute, struct counted_row *counted, uint64_t calls)
@@ -172,39 +196,59 @@ static void keep_refusal(struct minute *minute, struct counted_row *counted,
     count(minute, new_row(minute, ROW_REFUSAL, note), 1);
 }
 
-static void count_note(struct minute *minute, const struct note *note)
+static enum row_kind own_kind(const struct note *note)
 {
-    bool is_refused = note->head.status != 200;
-    bool has_holder = note->texts[NOTE_HOLDER].size > 0;
-    enum row_kind kind = has_holder ? (is_refused ? ROW_HOLDER_REFUSED : ROW_HOLDER_ALLOWED)
-                                    : (is_refused ? ROW_IP_REFUSED : ROW_IP_ALLOWED);
-    struct counted_row *own = find_row(minute, kind, note);
-    count(minute, own ? own : find_row(minute, ROW_OTHERS, note), 1);
-    count(minute, find_row(minute, ROW_TOTAL, note), 1);
-    if (own && is_refused)
+    if (note->texts[NOTE_HOLDER].size)
+        return note->head.status == 200 ? ROW_HOLDER_ALLOWED : ROW_HOLDER_REFUSED;
+    return note->head.status == 200 ? ROW_IP_ALLOWED : ROW_IP_REFUSED;
+}
+
+static void count_note(struct minute *minute, const struct note *note, struct text own_key)
+{
+    struct counted_row *own = find_row_by_key(minute, own_kind(note), note, own_key);
+    count(minute, own ? own : find_sum(minute, ROW_OTHERS, note), 1);
+    count(minute, find_sum(minute, ROW_TOTAL, note), 1);
+    if (own && note->head.status != 200)
         keep_refusal(minute, own, note);
-    struct counted_row *by_ip =
-        has_holder && note->texts[NOTE_IP].size ? find_row(minute, ROW_IP_REFUSED, note) : NULL;
+    bool has_both = note->texts[NOTE_HOLDER].size && note->texts[NOTE_IP].size;
+    struct counted_row *by_ip = has_both ? find_row(minute, ROW_IP_REFUSED, note) : NULL;
     if (by_ip)
         count(minute, by_ip, 1);
 }
 
-bool minute_take_note(struct minute *minute, struct text *notes)
+static bool take_note(struct minute *minute, struct text *notes, struct note *note)
 {
-    struct note note;
-    memcpy(&note.head, notes->data, sizeof note.head);
-    uint64_t number = note.head.wall_ms / MINUTE_MS;
+    if (!notes->size)
+        return false;
+    memcpy(&note->head, notes->data, sizeof note->head);
+    uint64_t number = note->head.wall_ms / MINUTE_MS;
     /* Another thread's notes may still be from the minute before. */
     if (minute->number && number != minute->number && number + 1 != minute->number)
         return false;
     minute->number = MAX(minute->number, number);
-    *notes = text_skip(*notes, sizeof note.head);
-    for (size_t i = 0; i < NOTE_TEXTS; i++) {
-        note.texts[i] = (struct text){notes->data, note.head.sizes[i]};
-        *notes = text_skip(*notes, note.head.sizes[i]);
-    }
-    count_note(minute, &note);
+    const char *at = notes->data + sizeof note->head;
+    for (size_t i = 0; i < NOTE_TEXTS; at += note->head.sizes[i++])
+        note->texts[i] = (struct text){at, note->head.sizes[i]};
+    *notes = text_skip(*notes, (size_t)(at - notes->data));
     return true;
+}
+
+void minute_take_notes(struct minute *minute, struct text *notes)
+{
+    enum {
+        GROUP = 16
+    }; /* read ahead, so that their cache misses overlap */
+    struct note group[GROUP];
+    struct text keys[GROUP];
+    char key_bytes[GROUP][MAX_ROW_KEY_BYTES];
+    for (size_t size = GROUP; size == GROUP;) {
+        for (size = 0; size < GROUP && take_note(minute, notes, &group[size]); size++)
+            keys[size] = row_key(key_bytes[size], own_kind(&group[size]), &group[size]);
+        for (size_t i = 0; i < size; i++)
+            map_prefetch(&minute->rows, keys[i]);
+        for (size_t i = 0; i < size; i++)
+            count_note(minute, &group[i], keys[i]);
+    }
 }
 
 void minute_add_others(struct minute *minute, uint64_t allowed, uint64_t refused)

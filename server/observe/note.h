@@ -14,15 +14,16 @@ struct minute {
     uint64_t number;
     struct map rows;
 
+    struct counted_row *last_allowed_sums[ROW_OTHERS + 1];
     size_t kept_refusals;
     struct history_entry *unsaved;
     size_t unsaved_count;
     size_t unsaved_room;
 };
 
-/* Counts the first note and moves past it. False, with nothing done, if the note belongs to another
- * minute and this one has to be saved and cleared first. */
-bool minute_take_note(struct minute *minute, struct text *notes);
+/* Counts notes and moves past them. It stops at one of another minute, for which this one has to be
+ * saved and cleared. */
+void minute_take_notes(struct minute *minute, struct text *notes);
 /* For calls that a feed had no room to note. */
 void minute_add_others(struct minute *minute, uint64_t allowed, uint64_t refused);
 

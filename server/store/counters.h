@@ -10,8 +10,8 @@
 
 struct shard {
     _Alignas(64) pthread_mutex_t lock;
-    struct table table;
     uint64_t steady_ms; /* the latest time that it has seen, and so the earliest that it accepts */
+    struct table table;
 };
 
 struct counters {

@@ -116,9 +116,8 @@ static void write_cells(struct store_session *session, struct transaction *trans
         ring_append(store->ring, buffer_text(&session->records), steady_ms);
 }
 
-static void run_next(struct store_session *session)
+static void run(struct store_session *session, struct transaction *transaction)
 {
-    struct transaction *transaction = session->queue[session->applied++ % STORE_QUEUE_LENGTH];
     struct counters *counters = session->store->counters;
     struct shard_set set;
     struct instant now;
@@ -135,20 +134,38 @@ static void run_next(struct store_session *session)
     transaction->done(transaction);
 }
 
+/* In a tight loop, since each address misses the TLB too, and only close ones are walked together.
+ */
+static void prefetch_queue(const struct store_session *session)
+{
+    for (size_t i = 0; i < session->queued; i++) {
+        const struct transaction *transaction = session->queue[i];
+        for (size_t j = 0; j < transaction->count; j++) {
+            const struct counter_key *key = &transaction->cells[j].key;
+            table_prefetch(&counters_shard(session->store->counters, key)->table, key);
+        }
+    }
+}
+
+static void run_queue(struct store_session *session)
+{
+    prefetch_queue(session);
+    for (size_t i = 0; i < session->queued; i++)
+        run(session, session->queue[i]);
+    session->queued = 0;
+}
+
 void store_submit(struct store_session *session, struct transaction *transaction)
 {
-    for (size_t i = 0; i < transaction->count; i++) {
-        const struct counter_key *key = &transaction->cells[i].key;
-        table_prefetch(&counters_shard(session->store->counters, key)->table, key);
-    }
-    while (session->submitted - session->applied == STORE_QUEUE_LENGTH)
-        run_next(session);
-    session->queue[session->submitted++ % STORE_QUEUE_LENGTH] = transaction;
+    if (session->queued == STORE_QUEUE_LENGTH)
+        run_queue(session);
+    for (size_t i = 0; i < transaction->count; i++)
+        __builtin_prefetch(counters_shard(session->store->counters, &transaction->cells[i].key), 1);
+    session->queue[session->queued++] = transaction;
 }
 
 void store_flush(struct store_session *session)
 {
-    while (session->applied < session->submitted)
-        run_next(session);
+    run_queue(session);
     session->has_now = false;
 }

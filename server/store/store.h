@@ -27,7 +27,8 @@ struct transaction {
     size_t count;
     /* Reads the states and makes the edits, and has no other effect: a store may run it again. */
     void (*apply)(struct transaction *transaction, struct instant now);
-    /* The edits now survive a crash of the process. It may free the transaction. */
+    /* The edits now survive a crash of the process. It may free the transaction, but not
+     * submit or flush. */
     void (*done)(struct transaction *transaction);
 };
 
@@ -39,7 +40,7 @@ struct store {
     const unsigned char *secret;
 };
 
-#define STORE_QUEUE_LENGTH 8
+#define STORE_QUEUE_LENGTH 16
 
 /* One thread's way into the store. Set `store` and zero the rest. */
 struct store_session {
@@ -47,8 +48,7 @@ struct store_session {
     struct instant now;
     bool has_now;
     struct transaction *queue[STORE_QUEUE_LENGTH];
-    size_t submitted;
-    size_t applied;
+    size_t queued;
     struct buffer records;
 };
 

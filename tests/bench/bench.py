@@ -55,14 +55,18 @@ class Bench:
         return server.measure([self.build / "tests/load", protocol, port, 50, depth, calls, HOLDERS, order])
 
     def fill(self):
-        print(f"Memory for each of {HOLDERS:,} live token buckets")
+        print(f"Memory for each further live token bucket, up to {HOLDERS:,}")
         for name, server, protocol in (
             ("ration", self.ration, "grpc"),
             (self.valkey.name, self.valkey, "valkey"),
         ):
+            # The first fifth also pays for what does not grow: buffers, and a minute of activity.
+            self.load(server, protocol, 32, HOLDERS // 5, "each")
             before = server.memory_bytes()
-            self.load(server, protocol, 32, HOLDERS, "each")
-            print(f"  {name:<14}{(server.memory_bytes() - before) / HOLDERS:6.0f} B")
+            self.load(server, protocol, 32, HOLDERS // 5 * 4, HOLDERS // 5)
+            print(
+                f"  {name:<14}{(server.memory_bytes() - before) / (HOLDERS * 0.8):6.0f} B, and {server.memory_bytes() >> 20} MiB in all"
+            )
 
     def compare(self, case):
         ration = self.ration
