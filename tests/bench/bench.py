@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from scale import JOBS
-from servers import HOLDERS, POLICY, hash_of, median_of, start_ration, start_valkey
+from scale import JOBS, import_command
+from servers import HOLDERS, POLICY, median_of, output_of, start_ration, start_valkey
 
 
 @dataclass
@@ -30,12 +30,6 @@ CASES = {
     "auth": Case("Forward auth with a key lookup", "auth", 1, 200_000, 1, 0),
 }
 VALKEY_CALLS = {32: 500_000, 1: 200_000}
-
-
-def policy_with_keys():
-    names = (f"user-{number:08}" for number in range(HOLDERS))
-    holders = (f"  {name}: {{keys: {{k: '{hash_of(name)}'}}}}\n" for name in names)
-    return POLICY + "holders:\n" + "".join(holders)
 
 
 def describe(name, result):
@@ -71,7 +65,8 @@ class Bench:
     def compare(self, case):
         ration = self.ration
         if case.protocol == "auth":
-            ration = start_ration(self.stack, self.build, self.folder, "keys", policy_with_keys())
+            ration = start_ration(self.stack, self.build, self.folder, "keys", POLICY)
+            output_of(import_command(self, ration, "keys"))
             self.load(ration, "batch", 1, HOLDERS // 100, "each")
         ours, theirs = [], []
         for _ in range(self.rounds):

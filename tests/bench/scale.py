@@ -15,13 +15,27 @@ def timed(command, **options):
     return time.monotonic() - started
 
 
+def remote_flags(bench, server, name):
+    return ["--admin", server.ports["admin"], "--data", bench.folder / name]
+
+
+def import_command(bench, server, name):
+    """Gives each holder its name as its key."""
+    path = bench.folder / "keys.jsonl"
+    if not path.exists():
+        holders = (f"user-{number:08}" for number in random.Random(1).sample(range(HOLDERS), HOLDERS))
+        path.write_text(
+            "".join(
+                json.dumps({"key": {"holder": each, "id": "k", "hash": hash_of(each)}}) + "\n"
+                for each in holders
+            )
+        )
+    return [bench.build / "ration", "import", path, *remote_flags(bench, server, name)]
+
+
 def time_import(bench):
     server = start_ration(bench.stack, bench.build, bench.folder, "stored", POLICY, pinned=False)
-    remote = ["--admin", server.ports["admin"], "--data", bench.folder / "stored"]
-    with (bench.folder / "keys.jsonl").open("w") as file:
-        for number in random.Random(1).sample(range(HOLDERS), HOLDERS):
-            name = f"user-{number:08}"
-            print(json.dumps({"key": {"holder": name, "id": "k", "hash": hash_of(name)}}), file=file)
+    remote, command = remote_flags(bench, server, "stored"), import_command(bench, server, "stored")
 
     def p99_ms():
         return (
@@ -33,9 +47,7 @@ def time_import(bench):
 
     before = p99_ms()
     started = time.monotonic()
-    with subprocess.Popen(
-        [bench.build / "ration", "import", bench.folder / "keys.jsonl", *remote], stdout=subprocess.DEVNULL
-    ) as importing:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as importing:
         during = max(p99_ms() for _ in range(3))
     assert importing.returncode == 0
     print(f"Import of {HOLDERS:,} keys, each with a new holder: {time.monotonic() - started:.1f} s")
