@@ -44,7 +44,8 @@ def eventually(condition, seconds=PATIENCE_SECONDS):
 
 def free_port():
     """Below the ephemeral range and apart for each test process, so nothing else takes it meanwhile."""
-    free_port.next = getattr(free_port, "next", 10000 + os.getpid() % 200 * 100)
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    free_port.next = getattr(free_port, "next", 10000 + worker * 5000 + os.getpid() % 30 * 100)
     while True:
         free_port.next += 1
         with socket.socket() as probe:
