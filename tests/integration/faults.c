@@ -54,8 +54,8 @@ static bool fails(enum file file)
     return kind == 'f' || kind == 'r';
 }
 
-/* A kind ('w' for a write, 'd' for one that is synced at once, 's' for a sync), the time, the
- * offset, the size, and the bytes. */
+/* A kind ('w' for a write, 'd' once a write that syncs itself has ended, 's' for a sync), the time,
+ * the offset, the size, and the bytes. */
 static void note(enum file file, char kind, off_t offset, const void *bytes, size_t size)
 {
     const char *path = getenv("FAULT_LOG");
@@ -74,8 +74,10 @@ EXPORTED ssize_t pwrite(int fd, const void *buf, size_t n, off_t offset)
     enum file file = file_of(fd);
     if (fails(file))
         return -1;
+    note(file, 'w', offset, buf, n);
     ssize_t written = syscall(SYS_pwrite64, fd, buf, n, offset);
-    note(file, fcntl(fd, F_GETFL) & O_DSYNC ? 'd' : 'w', offset, buf, n);
+    if (fcntl(fd, F_GETFL) & O_DSYNC)
+        note(file, 'd', offset, buf, n);
     return written;
 }
 

@@ -150,7 +150,7 @@ def image_after_power_cut(base, log, cut_ns, chance):
     return image
 
 
-def slowest_commit_ns(log):
+def slowest_commit_ns(log, cut_ns):
     """From a commit's first write to its end, which is the disk's part and not the server's."""
     at, began_ns, slowest_ns = 0, None, 0
     while at + 32 <= len(log):
@@ -159,7 +159,7 @@ def slowest_commit_ns(log):
         began_ns = began_ns or at_ns
         if kind == ord("d"):
             slowest_ns, began_ns = max(slowest_ns, at_ns - began_ns), None
-    return slowest_ns
+    return max(slowest_ns, cut_ns - (began_ns or cut_ns))  # one may be under way at the cut
 
 
 @pytest.mark.parametrize("ring_fate", ["dropped", "stale", "torn"])
@@ -195,7 +195,7 @@ def test_a_power_cut_corrupts_nothing_and_forgets_at_most_100_ms(prepare, tmp_pa
         server.environment = {}
         server.start()
         # The promise holds while the disk keeps up, so a slow commit of this machine's is excused.
-        window_ns = max(100_000_000, 40_000_000 + 2 * slowest_commit_ns(log))
+        window_ns = max(100_000_000, 40_000_000 + 2 * slowest_commit_ns(log, cut_ns))
         for holder in HOLDERS:
             assert traffic.answered(cut_ns - window_ns) <= used(server, holder) <= traffic.sent
         server.stop()
