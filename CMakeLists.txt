@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(ration VERSION 0.1.0 DESCRIPTION "A central rate-limit service for API gateways" LANGUAGES C)
+project(ration VERSION 0.2.0 DESCRIPTION "A central rate-limit service for API gateways" LANGUAGES C)
 
 option(RATION_SERVER "Build the server; off, only the client library is built" ${PROJECT_IS_TOP_LEVEL})
 option(RATION_TESTS "Build the unit tests, examples and benchmark tools" OFF)

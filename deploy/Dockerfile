@@ -4,12 +4,13 @@
 #   docker run --name ration --read-only -v ration:/data -p 8470:8470 -p 8471:8471 -p 127.0.0.1:8472:8472 ration
 
 FROM debian:12-slim AS build
-SHELL ["/bin/bash", "-euo", "pipefail", "-c"]
 WORKDIR /source
 COPY deploy/packages.sh deploy/
-RUN source deploy/packages.sh && install_packages $BUILD_PACKAGES ca-certificates
+# Not SHELL, which the OCI format of Podman and Buildah ignores.
+RUN bash -euo pipefail -c 'source deploy/packages.sh && install_packages $BUILD_PACKAGES ca-certificates'
 COPY . .
-RUN source deploy/packages.sh && TARGETS=ration_program build_into build && deploy/gather-image build/ration /image
+RUN bash -euo pipefail -c 'source deploy/packages.sh && TARGETS=ration_program build_into build' \
+    && deploy/gather-image build/ration /image
 
 FROM scratch
 COPY --from=build /image /

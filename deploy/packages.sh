@@ -3,7 +3,7 @@
 BUILD_PACKAGES="gcc libc6-dev make cmake pkg-config protobuf-c-compiler libprotobuf-c-dev
   libmicrohttpd-dev liblmdb-dev libnghttp2-dev libuv1-dev libgnutls28-dev nettle-dev libyaml-dev
   libjansson-dev libsodium-dev libxxhash-dev libunistring-dev zlib1g-dev libhiredis-dev
-  libsystemd-dev tzdata curl"
+  libsystemd-dev libcsv-dev tzdata curl"
 # Any flavour of libcurl will do, and they exclude one another.
 pkg-config --exists libcurl 2>/dev/null || BUILD_PACKAGES="$BUILD_PACKAGES libcurl4-gnutls-dev"
 

@@ -2,6 +2,7 @@ pkg_check_modules(SERVER_LIBS REQUIRED IMPORTED_TARGET
   libmicrohttpd>=0.9.75 lmdb libuv>=1.44 yaml-0.1 jansson libsodium nettle zlib libcurl hiredis libsystemd)
 pkg_check_modules(XXHASH REQUIRED libxxhash>=0.8)
 find_library(UNISTRING unistring REQUIRED)
+find_library(CSV csv REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS */*.c)
 list(FILTER sources EXCLUDE REGEX "cli/main\\.c$")
@@ -12,8 +13,9 @@ target_include_directories(ration_server PUBLIC .)
 target_include_directories(ration_server SYSTEM PUBLIC ${XXHASH_INCLUDE_DIRS})
 target_compile_definitions(ration_server PUBLIC RATION_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ration_server PUBLIC ration_proto PkgConfig::SERVER_LIBS PkgConfig::NGHTTP2
-  PkgConfig::GNUTLS ${UNISTRING} Threads::Threads)
-target_compile_options(ration_server PRIVATE ${RATION_WARNINGS})
+  PkgConfig::GNUTLS ${UNISTRING} ${CSV} Threads::Threads)
+# Assertions stay on: a restart loses nothing, and a wrong answer might.
+target_compile_options(ration_server PRIVATE ${RATION_WARNINGS} PUBLIC -UNDEBUG)
 
 # Link-time optimisation does not follow a file that the assembler includes.
 function(embed source file)

@@ -34,7 +34,7 @@ install_conda_tools() {
 
 install_packages $BUILD_PACKAGES g++ libcmocka-dev protobuf-compiler clang clang-format \
   clang-tidy libclang-rt-dev python3-venv ca-certificates openssl libfaketime libpcre2-8-0 chromium chromium-driver \
-  git dpkg-dev file man-db mmdebstrap buildah redis-tools
+  git dpkg-dev file man-db mmdebstrap buildah redis-tools protoc-gen-go
 unpack_packages nginx caddy prometheus
 # Debian's server is this program under another name, in a package that would start it.
 [ ! -e "$TOOLS/debian" ] || ln -sf /usr/bin/redis-check-rdb "$TOOLS/debian/usr/bin/redis-server"

@@ -46,6 +46,9 @@ struct ration_attribute {
     const char *value;
 };
 
+/* The request's host, as an entry for a call's `attributes`. It is sent as the host alone. */
+RATION_API struct ration_attribute ration_host(const char *host);
+
 struct ration_cost {
     const char *unit;
     uint64_t amount;
@@ -120,6 +123,11 @@ struct ration_decision {
     const char *reason; /* for your log: why it was refused, or what went wrong */
     void *memory;       /* the library's own */
 };
+
+/* More of a decision, which lasts as that does; "" if there is none. A Charge or Refund needs the
+ * org too. A limit per org takes the org's plan, which may not be the decision's. */
+RATION_API const char *ration_decision_org(const struct ration_decision *decision);
+RATION_API const char *ration_limit_plan(const struct ration_decision *decision, size_t index);
 
 /* Connects on first use. Returns NULL, and a constant text in `*problem` unless that is NULL, if
  * the options are wrong. `options` may be NULL. */

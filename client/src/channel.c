@@ -1,5 +1,6 @@
 #include "channel.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +18,33 @@ static const char *const paths[] = {
     [RATION_CONSUME_BATCH] = "/ration.v1.RateLimiter/ConsumeBatch",
 };
 
+/* Percent-decoded. Control characters stay encoded, since it goes into the caller's log. */
+static void set_reason(struct request *request, const char *message)
+{
+    size_t size = 0;
+    for (; *message && size + 1 < sizeof request->reason; message++) {
+        bool is_escape = *message == '%' && isxdigit((unsigned char)message[1]) &&
+                         isxdigit((unsigned char)message[2]);
+        long byte = is_escape ? strtol((char[]){message[1], message[2], 0}, NULL, 16) : 0;
+        bool is_decoded = byte >= ' ' && byte != 0x7F;
+        request->reason[size++] = (char)(is_decoded ? byte : *message);
+        message += is_decoded ? 2 : 0;
+    }
+    request->reason[size] = '\0';
+}
+
+/* For an answer without a grpc-status, such as a proxy's own, as gRPC's spec maps it. The codes
+ * that this library does not tell apart are all UNKNOWN. */
+static void map_http_status(struct request *request)
+{
+    int status = request->http_status;
+    request->grpc_status = status == 401   ? GRPC_UNAUTHENTICATED
+                           : status == 403 ? GRPC_PERMISSION_DENIED
+                           : status == 429 || (status >= 502 && status <= 504) ? GRPC_UNAVAILABLE
+                                                                               : GRPC_UNKNOWN;
+    snprintf(request->reason, sizeof request->reason, "the answer was HTTP %d, not gRPC", status);
+}
+
 /* nghttp2 ends names and values in NUL. */
 static int on_header(nghttp2_session *h2, const nghttp2_frame *frame, const uint8_t *name,
                      size_t name_size, const uint8_t *value, size_t value_size, uint8_t flags,
@@ -27,7 +55,9 @@ static int on_header(nghttp2_session *h2, const nghttp2_frame *frame, const uint
     if (request && strcmp((const char *)name, "grpc-status") == 0)
         request->grpc_status = (int)strtol((const char *)value, NULL, 10);
     else if (request && strcmp((const char *)name, "grpc-message") == 0)
-        snprintf(request->reason, sizeof request->reason, "%s", (const char *)value);
+        set_reason(request, (const char *)value);
+    else if (request && strcmp((const char *)name, ":status") == 0)
+        request->http_status = (int)strtol((const char *)value, NULL, 10);
     return 0;
 }
 
@@ -52,10 +82,12 @@ static int on_frame(nghttp2_session *h2, const nghttp2_frame *frame, void *conte
 
 static int on_close(nghttp2_session *h2, int32_t stream, uint32_t error, void *context)
 {
-    (void)error;
     struct channel *channel = context;
     struct request *request = nghttp2_session_get_stream_user_data(h2, stream);
     if (request) {
+        bool is_answered = request->http_status > 200 || (request->http_status && !error);
+        if (request->grpc_status < 0 && is_answered)
+            map_http_status(request);
         channel->stream_count--;
         channel->on_end(channel->context, request);
     }
@@ -181,6 +213,7 @@ void ration_channel_send(struct channel *channel, struct request *request)
     size_t count = sizeof headers / sizeof *headers - !channel->authorization;
     request->sent_bytes = request->reply.size = 0;
     request->grpc_status = -1;
+    request->http_status = 0;
     request->reason[0] = '\0';
     request->stream =
         nghttp2_submit_request(channel->h2, NULL, headers, count,

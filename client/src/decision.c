@@ -19,6 +19,12 @@ struct block {
     _Alignas(ALIGNMENT) char bytes[];
 };
 
+/* What a decision's `memory` points to. */
+struct origin {
+    struct block *blocks;
+    const Ration__V1__Decision *reply; /* NULL if no server made it */
+};
+
 static struct block *new_block(size_t room)
 {
     struct block *block = malloc(sizeof *block + room);
@@ -58,10 +64,26 @@ static void free_blocks(struct block *block)
 
 void ration_release(struct ration_decision *decision)
 {
-    struct block *memory = decision->memory;
-    if (memory && --memory->owners == 0)
-        free_blocks(memory);
+    const struct origin *origin = decision->memory;
+    if (origin && --origin->blocks->owners == 0)
+        free_blocks(origin->blocks);
     decision->memory = NULL;
+}
+
+static const Ration__V1__Decision *reply_of(const struct ration_decision *decision)
+{
+    return decision->memory ? ((const struct origin *)decision->memory)->reply : NULL;
+}
+
+const char *ration_decision_org(const struct ration_decision *decision)
+{
+    return reply_of(decision) ? reply_of(decision)->org : "";
+}
+
+const char *ration_limit_plan(const struct ration_decision *decision, size_t index)
+{
+    const Ration__V1__Decision *reply = reply_of(decision);
+    return reply && index < reply->n_limits ? reply->limits[index]->plan : "";
 }
 
 void ration_decide_alone(struct ration_decision *decision, enum ration_error error,
@@ -89,8 +111,10 @@ static bool convert(struct block *memory, const Ration__V1__Decision *reply,
 {
     struct ration_limit *limits = allocate(memory, reply->n_limits * sizeof *limits);
     struct ration_header *headers = allocate(memory, reply->n_headers * sizeof *headers);
-    if (!limits || !headers || !reply->outcome)
+    struct origin *origin = allocate(memory, sizeof *origin);
+    if (!limits || !headers || !origin || !reply->outcome)
         return false;
+    *origin = (struct origin){memory, reply};
     for (size_t i = 0; i < reply->n_limits; i++) {
         const Ration__V1__LimitState *limit = reply->limits[i];
         limits[i] = (struct ration_limit){limit->name,     limit->limit,    limit->remaining,
@@ -116,6 +140,7 @@ static bool convert(struct block *memory, const Ration__V1__Decision *reply,
         .key_id = reply->key_id,
         .plan = reply->plan,
         .reason = reply->reason,
+        .memory = origin,
     };
     return true;
 }
@@ -144,17 +169,19 @@ void ration_request_decide(struct request *request, bool fail_open)
 {
     struct block *memory = request->count ? new_block(BLOCK_BYTES) : NULL;
     const char *reason = "out of memory";
+    struct origin *no_reply = memory ? allocate(memory, sizeof *no_reply) : NULL;
+    if (memory) {
+        memory->owners = request->count;
+        *no_reply = (struct origin){memory, NULL};
+    }
     if (memory && request->error) {
-        reason = memcpy(memory->bytes, request->reason, sizeof request->reason);
+        reason = memcpy(allocate(memory, REASON_BYTES), request->reason, REASON_BYTES);
     } else if (!request->error && request->count && !(memory && decode(memory, request))) {
         request->error = RATION_FAILED;
         reason = memory ? "the server's reply makes no sense" : reason;
     }
-    if (memory)
-        memory->owners = request->count;
-    for (size_t i = 0; i < request->count; i++) {
-        if (request->error)
-            ration_decide_alone(&request->decisions[i], request->error, reason, fail_open);
-        request->decisions[i].memory = memory;
+    for (size_t i = 0; request->error && i < request->count; i++) {
+        ration_decide_alone(&request->decisions[i], request->error, reason, fail_open);
+        request->decisions[i].memory = no_reply;
     }
 }

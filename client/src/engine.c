@@ -6,12 +6,6 @@
 #include <sys/param.h>
 #include <time.h>
 
-#define GRPC_INVALID_ARGUMENT 3
-#define GRPC_PERMISSION_DENIED 7
-#define GRPC_RESOURCE_EXHAUSTED 8
-#define GRPC_UNAVAILABLE 14
-#define GRPC_UNAUTHENTICATED 16
-
 #define FIRST_BACKOFF_MS 10
 #define MAX_BACKOFF_MS 1000
 #define MAX_BACKOFF_TIMEOUTS 8
@@ -34,7 +28,8 @@ static void end(ration_client *client, struct request_list *list, struct request
 static void give_up(ration_client *client, struct request_list *list, struct request *request,
                     const char *reason)
 {
-    snprintf(request->reason, sizeof request->reason, "%s", reason);
+    if (reason != request->reason)
+        snprintf(request->reason, sizeof request->reason, "%s", reason);
     end(client, list, request, RATION_UNAVAILABLE);
 }
 
@@ -43,8 +38,9 @@ static void retry(ration_client *client, struct request *request)
 {
     if (request->tries > 2 * client->server_count) {
         give_up(client, &client->sent, request,
-                *client->last_problem ? client->last_problem
-                                      : "the server keeps dropping the call");
+                *request->reason        ? request->reason
+                : *client->last_problem ? client->last_problem
+                                        : "the server keeps dropping the call");
         return;
     }
     TAILQ_REMOVE(&client->sent, request, link);

@@ -17,6 +17,14 @@ struct wire_call {
     char key[KEY_DIGITS + 1];
 };
 
+/* Its address tells it from any attribute of the caller's. */
+static const char host_name[] = ":host";
+
+struct ration_attribute ration_host(const char *host)
+{
+    return (struct ration_attribute){host_name, host};
+}
+
 bool ration_bytes_add(struct bytes *bytes, const void *data, size_t size)
 {
     if (!size)
@@ -63,10 +71,14 @@ static size_t space_for(const struct ration_call *call)
 
 static void add_maps(char **space, const struct ration_call *call, Ration__V1__Call *message)
 {
-    message->n_attributes = call->attribute_count;
     message->attributes = (AttributeEntry **)carve(space, call->attribute_count * sizeof(void *));
     for (size_t i = 0; i < call->attribute_count; i++) {
-        AttributeEntry *entry = message->attributes[i] = carve(space, sizeof *entry);
+        if (call->attributes[i].name == host_name) {
+            message->host = text(call->attributes[i].value);
+            continue;
+        }
+        AttributeEntry *entry = message->attributes[message->n_attributes++] =
+            carve(space, sizeof *entry);
         ration__v1__call__attributes_entry__init(entry);
         entry->key = text(call->attributes[i].name);
         entry->value = text(call->attributes[i].value);
@@ -97,6 +109,7 @@ static Ration__V1__Call *to_message(char **space, const struct ration_call *call
         .ip = text(call->ip),
         .method = text(call->method),
         .path = text(call->path),
+        .host = text(NULL),
         .request_id = text(call->request_id),
         .idempotency_key = text(call->idempotency_key),
         .omit_response = call->omit_response,

@@ -8,6 +8,15 @@
 #define FRAME_PREFIX_BYTES 5
 #define REASON_BYTES 240
 
+enum grpc_status {
+    GRPC_UNKNOWN = 2,
+    GRPC_INVALID_ARGUMENT = 3,
+    GRPC_PERMISSION_DENIED = 7,
+    GRPC_RESOURCE_EXHAUSTED = 8,
+    GRPC_UNAVAILABLE = 14,
+    GRPC_UNAUTHENTICATED = 16,
+};
+
 struct bytes {
     uint8_t *data;
     size_t size;
@@ -32,6 +41,7 @@ struct request {
     size_t sent_bytes;
     struct bytes reply;
     int grpc_status; /* -1 until it is known */
+    int http_status; /* 0 likewise */
 
     enum ration_error error;
     char reason[REASON_BYTES];

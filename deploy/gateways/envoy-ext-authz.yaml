@@ -12,13 +12,39 @@ static_resources:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: api
                 use_remote_address: true # or a client could name its own address
+                skip_xff_append: true # ration gets the peer apart; the route adds it for the back end
+                access_log: # with the caller as its user, and without the query, which may hold a key
+                  - name: envoy.access_loggers.stdout
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog
+                      log_format:
+                        json_format:
+                          start_time: "%START_TIME%"
+                          user: "%DYNAMIC_METADATA(envoy.filters.http.ext_authz:caller)%"
+                          method: "%REQ(:METHOD)%"
+                          authority: "%REQ(:AUTHORITY)%"
+                          path: "%PATH(NQ:ORIG_OR_PATH)%"
+                          response_code: "%RESPONSE_CODE%"
+                          downstream_remote_address: "%DOWNSTREAM_REMOTE_ADDRESS%"
+                          x_forwarded_for: "%REQ(X-FORWARDED-FOR)%"
+                          request_id: "%REQ(X-REQUEST-ID)%"
                 common_http_protocol_options:
                   headers_with_underscores_action: DROP_HEADER # some back ends read _ as -
                 route_config:
                   virtual_hosts:
                     - name: api
                       domains: ["*"]
+                      request_headers_to_add:
+                        - header: {key: x-forwarded-for, value: "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%"}
                       routes:
+                        # A preflight needs no key, so ration has to see if it brings a body.
+                        - match: {prefix: /, headers: [{name: ":method", string_match: {exact: OPTIONS}}]}
+                          route: {cluster: api}
+                          typed_per_filter_config:
+                            envoy.filters.http.ext_authz:
+                              "@type": type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+                              check_settings:
+                                with_request_body: {max_request_bytes: 1, allow_partial_message: true, pack_as_bytes: true}
                         - match: {prefix: /}
                           route: {cluster: api}
                 http_filters:
@@ -36,6 +62,15 @@ static_resources:
                       status_on_error: {code: ServiceUnavailable}
                       grpc_service:
                         envoy_grpc: {cluster_name: ration}
+                        retry_policy: # on another server, and only where nothing can have been charged
+                          retry_on: connect-failure,refused-stream,reset-before-request
+                          num_retries: 3
+                          retry_back_off: {base_interval: 0.001s}
+                          host_selection_retry_max_attempts: 5
+                          retry_host_predicate:
+                            - name: envoy.retry_host_predicates.previous_hosts
+                              typed_config:
+                                "@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
                         timeout: 0.25s
                         initial_metadata:
                           - {key: authorization, value: Bearer YOUR-GATEWAY-TOKEN}
@@ -55,6 +90,17 @@ static_resources:
                     socket_address: {address: 127.0.0.1, port_value: 3000}
     - name: ration
       type: STRICT_DNS
+      health_checks:
+        - grpc_health_check: {}
+          timeout: 1s
+          interval: 1s
+          no_traffic_interval: 1s
+          unhealthy_threshold: 2
+          healthy_threshold: 1
+      common_lb_config:
+        healthy_panic_threshold: {value: 1} # try the unhealthy only if all are
+      circuit_breakers:
+        thresholds: [{max_retries: 1024}]
       typed_extension_protocol_options:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions

@@ -13,6 +13,22 @@ static_resources:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: api
                 use_remote_address: true # or a client could name its own address
+                skip_xff_append: true # ration gets the peer apart; the route adds it for the back end
+                access_log: # with the caller as its user, and without the query, which may hold a key
+                  - name: envoy.access_loggers.stdout
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog
+                      log_format:
+                        json_format:
+                          start_time: "%START_TIME%"
+                          user: "%DYNAMIC_METADATA(envoy.filters.http.ratelimit:caller)%"
+                          method: "%REQ(:METHOD)%"
+                          authority: "%REQ(:AUTHORITY)%"
+                          path: "%PATH(NQ:ORIG_OR_PATH)%"
+                          response_code: "%RESPONSE_CODE%"
+                          downstream_remote_address: "%DOWNSTREAM_REMOTE_ADDRESS%"
+                          x_forwarded_for: "%REQ(X-FORWARDED-FOR)%"
+                          request_id: "%REQ(X-REQUEST-ID)%"
                 common_http_protocol_options:
                   headers_with_underscores_action: DROP_HEADER # some back ends read _ as -
                 route_config:
@@ -23,29 +39,71 @@ static_resources:
                         - match: {prefix: /}
                           route: {cluster: api}
                       request_headers_to_remove: [ration-holder, ration-key-id, ration-plan, ration-token]
-                      request_headers_to_add: # if there are several keys, the one that was checked
-                        - header: {key: x-api-key, value: "%REQ(x-api-key)%"}
+                      request_headers_to_add:
+                        - header: {key: x-forwarded-for, value: "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%"}
+                        - header: {key: x-api-key, value: "%REQ(x-api-key)%"} # if there are several, the first
                           append_action: OVERWRITE_IF_EXISTS
                       # An entry that is named like a field of a call sets it. Any other is an attribute.
                       rate_limits:
                         - actions:
-                            - remote_address: {}
+                            - metadata:
+                                descriptor_key: remote_address
+                                metadata_key: {key: ration, path: [key: peer]}
                             - request_headers: {header_name: ":method", descriptor_key: method}
-                            - request_headers: {header_name: ":path", descriptor_key: path}
-                            - request_headers: {header_name: authorization, descriptor_key: api_key, skip_if_absent: true}
-                            - request_headers: {header_name: x-api-key, descriptor_key: api_key, skip_if_absent: true}
+                            - request_headers: {header_name: ":authority", descriptor_key: host, skip_if_absent: true}
+                            - request_headers: {header_name: ":path", descriptor_key: path, skip_if_absent: true}
+                            - metadata:
+                                descriptor_key: ration.headers
+                                metadata_key: {key: ration, path: [key: headers]}
                 http_filters:
-                  - name: envoy.filters.http.ratelimit
+                  # No action can send all headers, and the policy says which of them count.
+                  - name: envoy.filters.http.lua
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+                      default_source_code:
+                        inline_string: |
+                          function envoy_on_request(request)
+                            -- A preflight needs no key, so ration has to know if it brings a body.
+                            local body = request:headers():get(":method") == "OPTIONS" and request:body()
+                            local lines = {"ration-has-body:" .. (body and body:length() or 0)}
+                            for name, value in pairs(request:headers()) do
+                              if name:sub(1, 1) ~= ":" and name ~= "cookie" then
+                                lines[#lines + 1] = name .. ":" .. value
+                              end
+                            end
+                            local stream = request:streamInfo()
+                            local peer = stream:downstreamRemoteAddress()
+                            stream:dynamicMetadata():set("ration", "peer", peer:match("^[%d[]") and peer or "unix:")
+                            stream:dynamicMetadata():set("ration", "headers", table.concat(lines, "\n"))
+                          end
+                          -- Where the back end sends a header too, the client gets only ration's.
+                          function envoy_on_response(response)
+                            local sent = response:streamInfo():dynamicMetadata():get("envoy.filters.http.ratelimit")
+                            for name, value in pairs(sent or {}) do
+                              if name ~= "caller" then response:headers():replace(name, value) end
+                            end
+                          end
+- name: envoy.filters.http.ratelimit
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
                       domain: api
                       timeout: 0.25s
+                      rate_limited_as_resource_exhausted: true
                       failure_mode_deny: true # Envoy lets everything through otherwise
                       status_on_error: {code: ServiceUnavailable}
                       rate_limit_service:
                         transport_api_version: V3
                         grpc_service:
                           envoy_grpc: {cluster_name: ration}
+                          retry_policy: # on another server, and only where nothing can have been charged
+                            retry_on: connect-failure,refused-stream,reset-before-request
+                            num_retries: 3
+                            retry_back_off: {base_interval: 0.001s}
+                            host_selection_retry_max_attempts: 5
+                            retry_host_predicate:
+                              - name: envoy.retry_host_predicates.previous_hosts
+                                typed_config:
+                                  "@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
                           initial_metadata:
                             - {key: authorization, value: Bearer YOUR-GATEWAY-TOKEN}
                   - name: envoy.filters.http.router
@@ -64,6 +122,17 @@ static_resources:
                     socket_address: {address: 127.0.0.1, port_value: 3000}
     - name: ration
       type: STRICT_DNS
+      health_checks:
+        - grpc_health_check: {}
+          timeout: 1s
+          interval: 1s
+          no_traffic_interval: 1s
+          unhealthy_threshold: 2
+          healthy_threshold: 1
+      common_lb_config:
+        healthy_panic_threshold: {value: 1} # try the unhealthy only if all are
+      circuit_breakers:
+        thresholds: [{max_retries: 1024}]
       typed_extension_protocol_options:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions

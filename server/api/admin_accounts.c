@@ -3,7 +3,9 @@
 #include "base/bounds.h"
 #include "base/memory.h"
 #include "manage/change.h"
+#include "manage/transfer.h"
 #include "manage/view.h"
+#include "wire/field.h"
 
 #define USUAL_PAGE_SIZE 100
 #define KEY_PREFIX "rk_"
@@ -65,7 +67,7 @@ static bool end(struct rpc *rpc, struct editing *editing, enum change_result res
                                 &editing->change, &editing->retired)
                 : NULL;
     reclaim(service, editing);
-    if (result >= CHANGE_INVALID)
+    if (change_has_problem(result))
         rpc_fail(rpc, codes[result], "%s", editing->change.problem);
     else if (problem)
         rpc_fail(rpc, RPC_UNAVAILABLE,
@@ -102,6 +104,8 @@ static void write_account(struct rpc *rpc, const Account *account,
         return;
     AccountView *view = view_of(rpc, account->name);
     view->dropped = result == CHANGE_DROPPED;
+    view->late_fields = editing.change.late_fields;
+    view->n_late_fields = editing.change.n_late_fields;
     view->created = view->account && !before.stored && !before.file;
     rpc_reply(rpc, view);
 }
@@ -142,7 +146,7 @@ void admin_list_accounts(struct rpc *rpc)
     const Ration__V1__PageRequest *request = rpc->request;
     Ration__V1__AccountPage page = RATION__V1__ACCOUNT_PAGE__INIT;
     accounts_list(&rpc->arena, &rpc->engine->service->directory, rpc->method->account_kind,
-                  from_wire(request->page_token), page_size(request), &page);
+                  from_wire(request->page_token), page_size(request), admin_wall_ms(rpc), &page);
     rpc_reply(rpc, &page);
 }
 
@@ -152,15 +156,12 @@ static Key *store_key_record(struct rpc *rpc, Key *key)
     struct editing editing;
     if (!begin(rpc, &editing))
         return NULL;
-    unsigned char hash[KEY_HASH_BYTES] = {0};
-    if (!key_hash_parse(from_wire(key->hash), hash) && !key->id.len)
-        key->id = to_wire(text_of(
-            arena_printf(&rpc->arena, "key-%02x%02x%02x%02x", hash[0], hash[1], hash[2], hash[3])));
-    enum change_result result = change_set_key(&editing.change, key);
-    const struct api_key *staged =
-        map_find(&editing.change.key_hashes, (struct text){(const char *)hash, sizeof hash});
-    Key *stored = staged ? message_clone(&rpc->arena, key_describe(&rpc->arena, staged)) : NULL;
-    return end(rpc, &editing, result) ? stored : NULL;
+    Key *stored = NULL;
+    if (!end(rpc, &editing, change_set_key(&editing.change, key, &stored)))
+        return NULL;
+    if (editing.change.has_created_holder)
+        message_set_text(stored, "created_holder", TEXT("true"));
+    return stored;
 }
 
 void admin_create_key(struct rpc *rpc)
@@ -197,18 +198,6 @@ void admin_revoke_key(struct rpc *rpc)
         rpc_reply(rpc, revoked);
 }
 
-static enum change_result import_record(struct change *change, const Record *record)
-{
-    if (!record->org + !record->holder + !record->key != 2) {
-        change->problem = "a record has one of org, holder and key";
-        return CHANGE_INVALID;
-    }
-    if (record->key)
-        return change_set_key(change, record->key);
-    return record->org ? change_set_account(change, ACCOUNT_ORG, record->org)
-                       : change_set_account(change, ACCOUNT_HOLDER, record->holder);
-}
-
 void admin_import(struct rpc *rpc)
 {
     const Records *request = rpc->request;
@@ -220,17 +209,7 @@ void admin_import(struct rpc *rpc)
     if (!begin(rpc, &editing))
         return;
     Ration__V1__ImportResult reply = RATION__V1__IMPORT_RESULT__INIT;
-    for (size_t i = 0; i < request->n_records; i++) {
-        enum change_result result = import_record(&editing.change, request->records[i]);
-        reply.applied += result == CHANGE_STAGED;
-        reply.dropped += result == CHANGE_DROPPED;
-        if (result < CHANGE_INVALID)
-            continue;
-        Ration__V1__ImportResult__Problem *problem =
-            MESSAGE_ADD(&rpc->arena, &reply, problems, DESCRIPTOR_OF(import_result__problem));
-        problem->index = (uint32_t)i;
-        problem->message = to_wire(text_of(editing.change.problem));
-    }
+    import_records(&editing.change, request, &reply);
     if (end(rpc, &editing, CHANGE_STAGED))
         rpc_reply(rpc, &reply);
 }
@@ -243,17 +222,11 @@ void admin_export(struct rpc *rpc)
         rpc_fail(rpc, RPC_INVALID_ARGUMENT, "page_token: it is not one that Export gave");
         return;
     }
-    Changes rows = RATION__V1__CHANGES__INIT;
-    if (admin_fails_on_stall(rpc) ||
-        admin_fails_on_disk(rpc, registry_scan(&rpc->engine->service->registry, &rpc->arena,
-                                               &position, page_size(request), &rows)))
-        return;
     Records records = RATION__V1__RECORDS__INIT;
-    for (size_t i = 0; i < rows.n_changes; i++) {
-        Record *record = rows.changes[i]->record;
-        if (!record->key || record->key->holder.len)
-            *ARENA_PUSH(&rpc->arena, records.records, records.n_records) = record;
-    }
+    if (admin_fails_on_stall(rpc) ||
+        admin_fails_on_disk(rpc, export_page(&rpc->engine->service->registry, &rpc->arena,
+                                             &position, page_size(request), &records)))
+        return;
     if (position)
         records.next_page_token = to_wire(text_of(arena_printf(&rpc->arena, "%lu", position)));
     rpc_reply(rpc, &records);

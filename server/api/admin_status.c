@@ -113,7 +113,7 @@ void admin_diff_policy(struct rpc *rpc)
     impact_fresh_counters(&fresh, directory_policy(directory), new, admin_wall_ms(rpc));
     impact_orphans(&orphans, directory, new, admin_wall_ms(rpc));
     pthread_mutex_lock(&rpc->engine->service->control);
-    impact_hidden(&hidden, directory, new);
+    impact_hidden(&hidden, directory, new, admin_wall_ms(rpc));
     pthread_mutex_unlock(&rpc->engine->service->control);
     policy_free(new);
     rpc_reply(rpc,

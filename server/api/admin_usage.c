@@ -9,8 +9,7 @@ struct traces {
     struct arena *arena;
     struct budget_survey *survey;
     struct map key_ids;
-    ProtobufCBinaryData plan;
-    ProtobufCBinaryData org;
+    const ActivityRow *last; /* that of its latest call */
 };
 
 static void add_key_id(struct traces *traces, struct text id)
@@ -29,12 +28,13 @@ static bool follow_row(void *context, const ActivityRow *row)
     struct traces *traces = context;
     if (!traces->survey->names_key)
         add_key_id(traces, from_wire(row->key_id));
-    traces->plan = to_wire(arena_copy(traces->arena, from_wire(row->plan)));
-    traces->org = to_wire(arena_copy(traces->arena, from_wire(row->org)));
+    const ActivityRow *last = traces->last;
+    if (!last || last->at_ms + last->last_call_ms <= row->at_ms + row->last_call_ms)
+        traces->last = message_clone(traces->arena, row);
     return true;
 }
 
-/* A gateway that authenticates by itself tells the plan, org and key only in its calls. */
+/* A gateway that authenticates by itself tells the plan, status, org and key only in its calls. */
 static void follow_activity(struct rpc *rpc, struct traces *traces, Call *call)
 {
     struct service *service = rpc->engine->service;
@@ -48,15 +48,21 @@ static void follow_activity(struct rpc *rpc, struct traces *traces, Call *call)
     };
     if (!keeper_status(service->keeper).is_stalled)
         activity_scan(service->activity, &query);
-    call->plan = call->plan.len ? call->plan : traces->plan;
-    call->org = call->org.len ? call->org : traces->org;
+    const ActivityRow *last = traces->last;
+    if (!last)
+        return;
+    /* A plan that is asked about has not lapsed. */
+    if (!call->plan.len && !call->subscription.len)
+        call->subscription = last->subscription;
+    call->plan = call->plan.len ? call->plan : last->plan;
+    call->org = call->org.len ? call->org : last->org;
 }
 
 /* With `control` held. The record is found again, since a newer one takes over its list of keys. */
 static void add_known_keys(struct traces *traces, const struct registry *registry,
                            const struct caller *caller)
 {
-    const struct account *file = caller->holder_record.file;
+    const struct account *file = caller->terms.holder.file;
     const struct stored_account *stored = registry_find(registry, ACCOUNT_HOLDER, caller->holder);
     for (size_t i = 0; !traces->survey->names_key && file && i < file->key_count; i++)
         add_key_id(traces, file->keys[i].id);
@@ -78,6 +84,10 @@ static void answer_survey(struct rpc *rpc, struct traces *traces)
     if (traces->survey->has_failed)
         rpc_fail(rpc, RPC_UNAVAILABLE,
                  "Valkey cannot be used just now, so some budgets may not be reset");
+    else if (traces->survey->resets && !keeper_await_disk(service->keeper))
+        rpc_fail(
+            rpc, RPC_UNAVAILABLE,
+            "the budgets are reset, but the disk has not taken that; a power cut would undo it");
     else
         rpc_reply(rpc, usage);
 }
@@ -99,6 +109,7 @@ static void survey_budgets(struct rpc *rpc, bool resets)
         .names_key = call->key_id.len > 0,
         .resets = resets,
     };
+    survey.decision->caller.is_past = call->holder.len;
     struct traces traces = {&rpc->arena, &survey, .key_ids = {.arena = &rpc->arena}};
     if (call->holder.len)
         follow_activity(rpc, &traces, call);

@@ -1,7 +1,8 @@
 /* envoy.service.auth.v3.Authorization */
 #include "api/handlers.h"
 
-#include "api/forwarded.h"
+#include "api/logged_caller.h"
+#include "api/relayed.h"
 
 #include <envoy/auth.pb-c.h>
 
@@ -28,22 +29,29 @@ static HeaderOption *new_header(struct arena *arena, struct text name, struct te
     return option;
 }
 
-static HeaderOption **client_headers(struct arena *arena, const Decision *reply)
+static HeaderOption **client_headers(struct arena *arena, const struct headers *headers)
 {
-    HeaderOption **options = ARENA_NEW(arena, HeaderOption *, reply->n_headers);
-    for (size_t i = 0; i < reply->n_headers; i++)
-        options[i] = new_header(arena, from_wire(reply->headers[i]->name),
-                                from_wire(reply->headers[i]->value));
+    HeaderOption **options = ARENA_NEW(arena, HeaderOption *, headers->count);
+    for (size_t i = 0; i < headers->count; i++) {
+        options[i] = new_header(arena, headers->items[i].name, headers->items[i].value);
+        if (text_is(headers->items[i].name, EXPOSED_HEADERS)) /* the back end has its own too */
+            options[i]->append_action = ACTION(APPEND_IF_EXISTS_OR_ADD);
+    }
     return options;
 }
 
-static Envoy__Service__Auth__V3__OkHttpResponse *allow(struct arena *arena, const Decision *reply,
-                                                       const struct headers *sent)
+static Envoy__Service__Auth__V3__OkHttpResponse *
+allow(const struct decision *decision, const struct headers *for_client, const struct headers *sent)
 {
+    struct arena *arena = decision->arena;
+    const Decision *reply = &decision->reply;
     Envoy__Service__Auth__V3__OkHttpResponse *ok =
         message_new(arena, &DESCRIPTOR(ok_http_response));
-    ok->response_headers_to_add = client_headers(arena, reply);
-    ok->n_response_headers_to_add = reply->n_headers;
+    ok->response_headers_to_add = client_headers(arena, for_client);
+    ok->n_response_headers_to_add = for_client->count;
+    if (decision->request_id.size)
+        *ARENA_PUSH(arena, ok->headers, ok->n_headers) =
+            new_header(arena, TEXT("X-Request-Id"), decision->request_id);
 
     struct header identity[IDENTITY_HEADERS];
     identity_headers(arena, reply, identity);
@@ -70,29 +78,42 @@ static Status *new_status(struct arena *arena, uint32_t code)
     return status;
 }
 
+static Envoy__Service__Auth__V3__Metadata *metadata_for_log(const struct decision *decision)
+{
+    struct arena *arena = decision->arena;
+    Envoy__Service__Auth__V3__Metadata *metadata = message_new(arena, &DESCRIPTOR(metadata));
+    Envoy__Service__Auth__V3__Metadata__FieldsEntry *entry =
+        MESSAGE_ADD(arena, metadata, fields, DESCRIPTOR(metadata__fields_entry));
+    entry->key = to_wire(TEXT("caller"));
+    entry->value = message_new(arena, &DESCRIPTOR(text));
+    entry->value->string_value = to_wire(logged_caller_format(decision));
+    return metadata;
+}
+
 static void answer(struct decision *decision)
 {
     struct authorization *authorization = decision->context;
     struct arena *arena = decision->arena;
     const Decision *reply = &decision->reply;
-    forwarded_observe(authorization->rpc->engine, decision);
-
+    struct relayed relayed =
+        relayed_make(authorization->rpc->engine, decision, &authorization->request);
     Envoy__Service__Auth__V3__CheckResponse *response =
         message_new(arena, &DESCRIPTOR(check_response));
+    response->dynamic_metadata = metadata_for_log(decision);
     if (reply->outcome == OUTCOME(ALLOWED)) {
         response->status = new_status(arena, RPC_OK);
-        response->ok_response = allow(arena, reply, &authorization->request.headers);
+        response->ok_response =
+            allow(decision, &relayed.for_client, &authorization->request.headers);
     } else {
         /* Envoy goes by this code alone. */
-        response->status = new_status(arena, reply->status == 401   ? RPC_UNAUTHENTICATED
-                                             : reply->status == 429 ? RPC_RESOURCE_EXHAUSTED
-                                             : reply->status == 503 ? RPC_UNAVAILABLE
-                                                                    : RPC_PERMISSION_DENIED);
+        response->status =
+            new_status(arena, reply->status == 400 ? RPC_PERMISSION_DENIED
+                                                   : rpc_code_of_refusal(reply->status));
         response->denied_response = message_new(arena, &DESCRIPTOR(denied_http_response));
         response->denied_response->status = new_status(arena, reply->status);
-        response->denied_response->headers = client_headers(arena, reply);
-        response->denied_response->n_headers = reply->n_headers;
-        response->denied_response->body = reply->body;
+        response->denied_response->headers = client_headers(arena, &relayed.for_client);
+        response->denied_response->n_headers = relayed.for_client.count;
+        response->denied_response->body = to_wire(relayed.body);
     }
     rpc_reply(authorization->rpc, response);
 }
@@ -105,7 +126,9 @@ static void read_request(struct arena *arena, const Context *context, struct for
     if (!http)
         return;
     request->method = from_wire(http->method);
+    request->host = from_wire(http->host);
     request->path = from_wire(http->path);
+    request->has_body = http->body.len || http->raw_body.len;
     for (size_t i = 0; i < http->n_headers; i++)
         headers_add(arena, &request->headers, from_wire(http->headers[i]->key),
                     from_wire(http->headers[i]->value));
@@ -125,12 +148,17 @@ static void authorize(struct rpc *rpc, const Context *context, const char *probl
     if (context) {
         read_request(arena, context, &authorization->request);
         const struct policy *policy = directory_policy(&rpc->engine->service->directory);
-        problem = forwarded_read(arena, &policy->forward_auth, &authorization->request, call);
+        /* Envoy's own, which its logs and traces have too. */
+        call->request_id =
+            to_wire(headers_find(&authorization->request.headers, TEXT("X-Request-Id")));
+        problem = forwarded_read(arena, policy, &authorization->request, call);
         for (size_t i = 0; i < context->n_context_extensions; i++)
             call_add_attribute(arena, call, from_wire(context->context_extensions[i]->key),
                                from_wire(context->context_extensions[i]->value));
     }
-    decision_start(rpc_new_decision(rpc, call, ACTION_CONSUME, answer, authorization), problem);
+    struct decision *decision = rpc_new_decision(rpc, call, ACTION_CONSUME, answer, authorization);
+    decision->is_preflight = authorization->request.is_preflight;
+    decision_start(decision, problem);
 }
 
 void envoy_authorize(struct rpc *rpc)

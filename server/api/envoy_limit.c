@@ -1,7 +1,8 @@
 /* envoy.service.ratelimit.v3.RateLimitService: a request's descriptors, merged into one call. */
 #include "api/handlers.h"
 
-#include "api/forwarded.h"
+#include "api/logged_caller.h"
+#include "api/relayed.h"
 #include "base/bounds.h"
 #include "base/memory.h"
 #include "base/timestamp.h"
@@ -18,6 +19,22 @@ typedef Envoy__Service__Ratelimit__V3__RateLimitRequest Request;
 typedef Envoy__Service__Ratelimit__V3__RateLimitDescriptor Descriptor;
 typedef Envoy__Service__Ratelimit__V3__DescriptorStatus Status;
 typedef Envoy__Service__Ratelimit__V3__Pair Pair;
+typedef Envoy__Service__Ratelimit__V3__Metadata Metadata;
+
+/* Its value has a line for each header of the request. */
+#define HEADERS_ENTRY "ration.headers"
+/* Envoy's default. The service cannot choose another. */
+#define REFUSAL_STATUS 429
+
+/* A request may hold a refund beside its main call. They share its arena, so both end first. */
+struct asking {
+    struct rpc *rpc;
+    const struct policy *policy;
+    struct forwarded request;
+    const struct decision *decision;
+    struct relayed relayed;
+    size_t unfinished;
+};
 
 static struct text entry_value(const Descriptor *descriptor, const char *key)
 {
@@ -42,10 +59,26 @@ static const ProtobufCFieldDescriptor *call_field(struct text name)
     return NULL;
 }
 
-static const char *read_entry(struct arena *arena, struct text key, struct text value, Call *call)
+static void read_headers(struct arena *arena, struct text lines, struct headers *headers)
 {
+    while (lines.size) {
+        struct text value = text_take_until(&lines, '\n');
+        struct text name = text_take_until(&value, ':');
+        headers_add(arena, headers, name, value);
+    }
+}
+
+static const char *read_entry(struct asking *asking, struct text key, struct text value, Call *call)
+{
+    struct arena *arena = &asking->rpc->arena;
+    if (text_is(key, HEADERS_ENTRY)) {
+        read_headers(arena, value, &asking->request.headers);
+        return NULL;
+    }
+    if (text_is(key, "host")) /* and the attribute, which may have several values */
+        call->host = to_wire(value);
     const ProtobufCFieldDescriptor *field =
-        call_field(text_is(key, "remote_address") ? TEXT("ip") : key);
+        text_is(key, "host") ? NULL : call_field(text_is(key, "remote_address") ? TEXT("ip") : key);
     if (!field) {
         if (!text_equal(call_attribute(call, key), value) && call->n_attributes <= MAX_ATTRIBUTES)
             call_add_attribute(arena, call, key, value);
@@ -54,6 +87,7 @@ static const char *read_entry(struct arena *arena, struct text key, struct text 
     void *member = field_value(call, field);
     if (member == &call->api_key) {
         /* It may be a whole Authorization header, and one of another scheme holds no key. */
+        call_add_basic_key(arena, &asking->policy->forward_auth, call, value);
         call_add_key(call, text_has(value, ' ') ? bearer_token(value) : value);
     } else if (field->type == PROTOBUF_C_TYPE_BOOL) {
         *(protobuf_c_boolean *)member |=
@@ -70,21 +104,28 @@ static const char *read_entry(struct arena *arena, struct text key, struct text 
     return NULL;
 }
 
-static const char *read_entries(struct arena *arena, const Request *request, Call *call)
+static const char *read_entries(struct asking *asking, const Request *request, Call *call)
 {
+    struct arena *arena = &asking->rpc->arena;
     if (request->n_descriptors > MAX_DESCRIPTORS)
         return arena_printf(arena, "descriptors: more than %d", MAX_DESCRIPTORS);
     const char *problem = NULL;
     for (size_t i = 0; i < request->n_descriptors; i++) {
         const Descriptor *descriptor = request->descriptors[i];
         for (size_t j = 0; !problem && j < descriptor->n_entries; j++)
-            problem = read_entry(arena, from_wire(descriptor->entries[j]->key),
+            problem = read_entry(asking, from_wire(descriptor->entries[j]->key),
                                  from_wire(descriptor->entries[j]->value), call);
     }
     if (request->domain.len)
         call_add_attribute(arena, call, TEXT("domain"), from_wire(request->domain));
-    call_settle_identity(call);
-    return problem;
+    struct forwarded *forwarded = &asking->request;
+    forwarded->method = from_wire(call->method);
+    forwarded->host = from_wire(call->host);
+    forwarded->path = from_wire(call->path);
+    forwarded->source = from_wire(call->ip);
+    if (!call->request_id.len) /* Envoy's own, which the back end gets too */
+        call->request_id = to_wire(headers_find(&forwarded->headers, TEXT("X-Request-Id")));
+    return problem ? problem : forwarded_read(arena, asking->policy, forwarded, call);
 }
 
 /* Descriptors describe the same request, so a unit costs the most that any of them says. */
@@ -189,82 +230,118 @@ static Status **statuses_of(const struct decision *decision, const Request *requ
     return statuses;
 }
 
-/* A request may hold a refund beside its main call. They share its arena, so both end first. */
-struct asking {
-    struct rpc *rpc;
-    const struct decision *decision;
-    size_t unfinished;
-};
-
-static void answer(struct rpc *rpc, const struct decision *decision)
+static void add_metadata(struct arena *arena, Metadata *metadata, struct header field)
 {
+    Envoy__Service__Ratelimit__V3__Metadata__FieldsEntry *entry =
+        MESSAGE_ADD(arena, metadata, fields, DESCRIPTOR(metadata__fields_entry));
+    entry->key = to_wire(field.name);
+    entry->value = message_new(arena, &DESCRIPTOR(text));
+    entry->value->string_value = to_wire(field.value);
+}
+
+/* For the snippet: the caller to log, and the headers to put in place of the back end's. */
+static Metadata *metadata_of(const struct asking *asking)
+{
+    struct arena *arena = &asking->rpc->arena;
+    const struct headers *headers = &asking->relayed.for_client;
+    Metadata *metadata = message_new(arena, &DESCRIPTOR(metadata));
+    add_metadata(arena, metadata,
+                 (struct header){TEXT("caller"), logged_caller_format(asking->decision)});
+    for (size_t i = 0; asking->decision->reply.outcome == OUTCOME(ALLOWED) && i < headers->count;
+         i++)
+        if (!text_is(headers->items[i].name, EXPOSED_HEADERS))
+            add_metadata(arena, metadata, headers->items[i]);
+    return metadata;
+}
+
+static void answer(const struct asking *asking)
+{
+    struct rpc *rpc = asking->rpc;
     const Request *request = rpc->request;
-    const Decision *reply = &decision->reply;
+    const struct headers *headers = &asking->relayed.for_client;
     Envoy__Service__Ratelimit__V3__RateLimitResponse *response =
         message_new(&rpc->arena, &DESCRIPTOR(rate_limit_response));
-    response->overall_code = reply->outcome == OUTCOME(ALLOWED) ? CODE(OK) : CODE(OVER_LIMIT);
-    response->raw_body = reply->body;
+    response->overall_code =
+        asking->decision->reply.outcome == OUTCOME(ALLOWED) ? CODE(OK) : CODE(OVER_LIMIT);
+    response->raw_body = to_wire(asking->relayed.body);
     if (request) {
-        response->statuses = statuses_of(decision, request);
+        response->statuses = statuses_of(asking->decision, request);
         response->n_statuses = request->n_descriptors;
     }
-    for (size_t i = 0; i < reply->n_headers; i++) {
+    for (size_t i = 0; i < headers->count; i++) {
         Pair *header =
             MESSAGE_ADD(&rpc->arena, response, response_headers_to_add, DESCRIPTOR(pair));
-        header->key = reply->headers[i]->name;
-        header->value = reply->headers[i]->value;
+        header->key = to_wire(headers->items[i].name);
+        header->value = to_wire(headers->items[i].value);
     }
+    if (asking->request.headers.count)
+        response->dynamic_metadata = metadata_of(asking);
     rpc_reply(rpc, response);
 }
 
 static void finish(struct decision *decision)
 {
     struct asking *asking = decision->context;
-    forwarded_observe(asking->rpc->engine, decision);
+    struct relayed relayed = relayed_make(asking->rpc->engine, decision, &asking->request);
+    if (decision == asking->decision)
+        asking->relayed = relayed;
     if (--asking->unfinished == 0)
-        answer(asking->rpc, asking->decision);
+        answer(asking);
 }
 
-static void start(struct decision *decision, const char *problem)
+static struct decision *new_decision(struct asking *asking, const Call *call, enum action action)
 {
+    struct decision *decision = rpc_new_decision(asking->rpc, call, action, finish, asking);
     decision->has_many_values = true;
+    decision->is_preflight = asking->request.is_preflight;
+    decision->refusal_status = REFUSAL_STATUS;
+    return decision;
+}
+
+static void ask(struct asking *asking, const Call *refund, const Call *call, enum action action,
+                const char *problem)
+{
+    struct decision *decision = new_decision(asking, call, action);
+    asking->decision = decision;
+    asking->unfinished = refund ? 2 : 1;
+    if (refund)
+        decision_start(new_decision(asking, refund, ACTION_REFUND), NULL);
     decision_start(decision, problem);
 }
 
-static void ask(struct rpc *rpc, const Call *refund, const Call *call, enum action action,
-                const char *problem)
+static struct asking *new_asking(struct rpc *rpc)
 {
     struct asking *asking = ARENA_NEW(&rpc->arena, struct asking, 1);
-    struct decision *decision = rpc_new_decision(rpc, call, action, finish, asking);
-    *asking = (struct asking){rpc, decision, refund ? 2 : 1};
-    if (refund)
-        start(rpc_new_decision(rpc, refund, ACTION_REFUND, finish, asking), NULL);
-    start(decision, problem);
+    asking->rpc = rpc;
+    asking->policy = directory_policy(&rpc->engine->service->directory);
+    return asking;
 }
 
 void envoy_refuse_rate_limit(struct rpc *rpc, const char *problem)
 {
-    ask(rpc, NULL, message_new(&rpc->arena, &ration__v1__call__descriptor), ACTION_CONSUME,
-        problem);
+    ask(new_asking(rpc), NULL, message_new(&rpc->arena, &ration__v1__call__descriptor),
+        ACTION_CONSUME, problem);
 }
 
 void envoy_should_rate_limit(struct rpc *rpc)
 {
     struct arena *arena = &rpc->arena;
     const Request *request = rpc->request;
+    struct asking *asking = new_asking(rpc);
     Call *call = message_new(arena, &ration__v1__call__descriptor);
-    const char *problem = read_entries(arena, request, call);
+    const char *problem = read_entries(asking, request, call);
     if (problem) {
-        envoy_refuse_rate_limit(rpc, problem);
+        ask(asking, NULL, message_new(arena, &ration__v1__call__descriptor), ACTION_CONSUME,
+            problem);
         return;
     }
     Call *refund = memcpy(arena_alloc(arena, sizeof *call), call, sizeof *call);
+    refund->n_cost = 0; /* what a mapped header gave */
     read_costs(arena, request, true, refund);
     read_costs(arena, request, false, call);
-
     enum action action = action_of(request);
     if (action == ACTION_REFUND)
-        ask(rpc, NULL, refund, action, NULL);
+        ask(asking, NULL, refund, action, NULL);
     else
-        ask(rpc, refund->n_cost ? refund : NULL, call, action, NULL);
+        ask(asking, refund->n_cost ? refund : NULL, call, action, NULL);
 }

@@ -35,6 +35,7 @@ static void answer_readiness(struct exchange *exchange)
 
 static const struct page gateway_pages[] = {
     {"/v1/auth", forward_auth_handle, ACCESS_GATEWAY, true},
+    {"/v1/auth/logged", forward_auth_handle_logged, ACCESS_GATEWAY, true},
     {"/v1/auth/nginx", forward_auth_handle_nginx, ACCESS_GATEWAY, true},
     {"/readyz", answer_readiness, ACCESS_OPEN, false},
     {0},

@@ -1,7 +1,8 @@
 /* One HTTP/1.1 request and its response: Connect RPCs, forward auth and the plain pages. */
 #pragma once
 
-#include "api/forwarded.h"
+#include "api/headers.h"
+#include "api/rpc.h"
 
 struct exchange {
     struct rpc rpc; /* its arena holds everything */
@@ -46,3 +47,4 @@ void dashboard_respond(struct exchange *exchange, unsigned status);
 void metrics_handle(struct exchange *exchange);
 void forward_auth_handle(struct exchange *exchange);
 void forward_auth_handle_nginx(struct exchange *exchange);
+void forward_auth_handle_logged(struct exchange *exchange);

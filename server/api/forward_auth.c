@@ -1,44 +1,66 @@
-/* /v1/auth, for Caddy and Traefik, and /v1/auth/nginx. */
+/* /v1/auth and its variants, for Caddy, Traefik and nginx. */
 #include "api/exchange.h"
 
-static void add_decision_headers(struct exchange *exchange, struct decision *decision)
+#include "api/logged_caller.h"
+#include "api/relayed.h"
+
+struct asking {
+    struct exchange *exchange;
+    struct forwarded request;
+};
+
+/* Returns the body. */
+static struct text add_decision_headers(const struct decision *decision)
 {
-    const Decision *reply = &decision->reply;
-    forwarded_observe(exchange->rpc.engine, decision);
-    for (size_t i = 0; i < reply->n_headers; i++)
-        exchange_add_header(exchange, from_wire(reply->headers[i]->name),
-                            from_wire(reply->headers[i]->value));
-    if (reply->outcome != OUTCOME(ALLOWED))
-        return;
-    struct header identity[IDENTITY_HEADERS];
-    identity_headers(decision->arena, reply, identity);
-    for (size_t i = 0; i < IDENTITY_HEADERS; i++)
-        exchange_add_header(exchange, identity[i].name, identity[i].value);
+    const struct asking *asking = decision->context;
+    struct exchange *exchange = asking->exchange;
+    struct relayed relayed = relayed_make(exchange->rpc.engine, decision, &asking->request);
+    for (size_t i = 0; i < relayed.for_client.count; i++)
+        exchange_add_header(exchange, relayed.for_client.items[i].name,
+                            relayed.for_client.items[i].value);
+    if (decision->reply.outcome == OUTCOME(ALLOWED)) {
+        struct header identity[IDENTITY_HEADERS];
+        identity_headers(decision->arena, &decision->reply, identity);
+        for (size_t i = 0; i < IDENTITY_HEADERS; i++)
+            exchange_add_header(exchange, identity[i].name, identity[i].value);
+    }
+    return relayed.body;
+}
+
+static struct exchange *add_logged_caller(const struct decision *decision)
+{
+    struct exchange *exchange = ((struct asking *)decision->context)->exchange;
+    exchange_add_header(exchange, TEXT("X-Ration-Caller"), logged_caller_format(decision));
+    return exchange;
 }
 
 static void answer(struct decision *decision)
 {
-    struct exchange *exchange = decision->context;
-    add_decision_headers(exchange, decision);
-    exchange_respond(exchange, decision->reply.status, NULL, from_wire(decision->reply.body));
+    exchange_respond(((struct asking *)decision->context)->exchange, decision->reply.status, NULL,
+                     add_decision_headers(decision));
+}
+
+/* A path of its own, since a gateway that does not expect the header would relay it. */
+static void answer_logged(struct decision *decision)
+{
+    add_logged_caller(decision);
+    answer(decision);
 }
 
 /* nginx turns a 429 into a 500, relays no body, and drops a connection that brought one. */
 static void answer_nginx(struct decision *decision)
 {
-    struct exchange *exchange = decision->context;
     const Decision *reply = &decision->reply;
-    add_decision_headers(exchange, decision);
-    struct buffer status = {.arena = decision->arena};
-    buffer_add_number(&status, reply->status);
-    exchange_add_header(exchange, TEXT("Ration-Status"), buffer_text(&status));
-
+    struct exchange *exchange = add_logged_caller(decision);
     struct buffer line = {.arena = decision->arena};
-    buffer_add(&line, text_trim(from_wire(reply->body)));
+    buffer_add(&line, text_trim(add_decision_headers(decision)));
     for (size_t i = 0; i < line.size; i++)
         if ((unsigned char)line.data[i] < ' ')
             line.data[i] = ' ';
     exchange_add_header(exchange, TEXT("Ration-Body"), buffer_text(&line));
+    struct buffer status = {.arena = decision->arena};
+    buffer_add_number(&status, reply->status);
+    exchange_add_header(exchange, TEXT("Ration-Status"), buffer_text(&status));
     exchange_respond(exchange, reply->outcome == OUTCOME(ALLOWED) ? 204 : 403, NULL, TEXT(""));
 }
 
@@ -54,26 +76,39 @@ static void decide(struct exchange *exchange, void (*done)(struct decision *deci
 {
     struct rpc *rpc = &exchange->rpc;
     const struct headers *headers = &exchange->headers;
-    const struct text method = TEXT("X-Forwarded-Method");
-    const struct text uri = TEXT("X-Forwarded-Uri");
-    struct forwarded request = {
-        .headers = *headers,
-        .method = headers_find(headers, method),
-        .path = headers_find(headers, uri),
-        .source = exchange->peer,
-        .is_source_gateway = true,
-    };
-    Call *call = message_new(&rpc->arena, &ration__v1__call__descriptor);
     const struct policy *policy = directory_policy(&rpc->engine->service->directory);
-    const char *problem = forwarded_read(&rpc->arena, &policy->forward_auth, &request, call);
-    if (is_repeated(headers, method) || is_repeated(headers, uri))
-        problem = "X-Forwarded-Method or X-Forwarded-Uri is given twice";
-    decision_start(rpc_new_decision(rpc, call, ACTION_CONSUME, done, exchange), problem);
+    const struct text method = TEXT("X-Forwarded-Method");
+    const struct text host = TEXT("X-Forwarded-Host");
+    const struct text uri = TEXT("X-Forwarded-Uri");
+    struct asking *asking = arena_alloc(&rpc->arena, sizeof *asking);
+    *asking =
+        (struct asking){exchange,
+                        {
+                            .headers = *headers,
+                            .method = headers_find(headers, method),
+                            .host = policy->hosts.count ? headers_find(headers, host) : TEXT(""),
+                            .path = headers_find(headers, uri),
+                            .source = exchange->peer,
+                            .is_source_gateway = true,
+                        }};
+    Call *call = message_new(&rpc->arena, &ration__v1__call__descriptor);
+    const char *problem = forwarded_read(&rpc->arena, policy, &asking->request, call);
+    if (is_repeated(headers, method) || is_repeated(headers, uri) ||
+        (policy->hosts.count && is_repeated(headers, host)))
+        problem = "X-Forwarded-Method, -Host or -Uri is given twice";
+    struct decision *decision = rpc_new_decision(rpc, call, ACTION_CONSUME, done, asking);
+    decision->is_preflight = asking->request.is_preflight;
+    decision_start(decision, problem);
 }
 
 void forward_auth_handle(struct exchange *exchange)
 {
     decide(exchange, answer);
+}
+
+void forward_auth_handle_logged(struct exchange *exchange)
+{
+    decide(exchange, answer_logged);
 }
 
 void forward_auth_handle_nginx(struct exchange *exchange)

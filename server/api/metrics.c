@@ -102,7 +102,7 @@ static void write_decisions(struct buffer *out, const struct service *service)
             for (int outcome = OUTCOME(ALLOWED); outcome < OUTCOME_COUNT; outcome++)
                 if (action == ACTION_CONSUME || series[i]->outcomes[action][outcome])
                     buffer_printf(out, "ration_decisions_total{%s,rpc=\"%s\",outcome=\"%s\"} %lu\n",
-                                  series[i]->key.data, action_names[action],
+                                  series[i]->key.data, action_traits[action].name,
                                   outcome_label(out->arena, outcome),
                                   (uint64_t)series[i]->outcomes[action][outcome]);
     write_family(out, "limit_decisions_total", "counter", "Consumed calls as each limit saw them.");

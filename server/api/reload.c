@@ -27,7 +27,8 @@ bool reload_fits(struct service *service, const struct policy *policy, struct po
 {
     struct arena arena = {0};
     struct findings orphans = {.arena = &arena}, hidden = orphans;
-    impact_orphans(&orphans, &service->directory, policy, clock_now(&service->clock).wall_ms);
+    uint64_t wall_ms = clock_now(&service->clock).wall_ms;
+    impact_orphans(&orphans, &service->directory, policy, wall_ms);
     for (size_t i = 0; i < orphans.count; i++)
         buffer_printf(&report->lines, "%s: error: %.*s\n", service->policy_path,
                       TEXT_ARG(from_wire(orphans.lines[i])));
@@ -37,7 +38,7 @@ bool reload_fits(struct service *service, const struct policy *policy, struct po
             "%s: keep what they name in the policy until those stored records are changed\n",
             service->policy_path);
     else
-        impact_hidden(&hidden, &service->directory, policy);
+        impact_hidden(&hidden, &service->directory, policy, wall_ms);
     for (size_t i = 0; i < hidden.count; i++)
         log_report(LOG_WARNING, (const char *)hidden.lines[i].data);
     arena_free(&arena);

@@ -1,6 +1,7 @@
 #include "api/rpc.h"
 
 #include "base/bounds.h"
+#include "base/memory.h"
 #include "wire/gzip.h"
 
 static const struct {
@@ -24,6 +25,14 @@ static const struct {
 unsigned rpc_code_status(enum rpc_code code)
 {
     return codes[code].status;
+}
+
+enum rpc_code rpc_code_of_refusal(unsigned status)
+{
+    for (size_t code = RPC_INVALID_ARGUMENT; code < COUNT_OF(codes); code++)
+        if (codes[code].status == status)
+            return (enum rpc_code)code;
+    return RPC_PERMISSION_DENIED;
 }
 
 void rpc_write_error(struct buffer *out, enum rpc_code code, const char *message)

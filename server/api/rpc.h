@@ -72,6 +72,8 @@ bool rpc_gunzip(struct rpc *rpc, struct text *bytes, enum rpc_code code_if_broke
 
 /* Connect's HTTP status for a code. */
 unsigned rpc_code_status(enum rpc_code code);
+/* The code that goes with a decision's HTTP status. */
+enum rpc_code rpc_code_of_refusal(unsigned status);
 /* Connect's JSON for an error. */
 void rpc_write_error(struct buffer *out, enum rpc_code code, const char *message);
 

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -110,4 +111,12 @@ void arena_drop_spares(void)
         spares = next;
     }
     spare_count = 0;
+}
+
+struct text arena_lower(struct arena *arena, struct text text)
+{
+    char *out = arena_alloc(arena, text.size);
+    for (size_t i = 0; i < text.size; i++)
+        out[i] = (char)tolower((unsigned char)text.data[i]);
+    return (struct text){out, text.size};
 }

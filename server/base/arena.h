@@ -39,6 +39,9 @@ void *arena_extend(struct arena *arena, void *items, size_t count, size_t item_s
     ((items) = arena_extend(arena, (void *)(items), count, sizeof(__typeof__(*(items)))), \
      &(items)[(count)++])
 
+/* With its ASCII letters in lower case. */
+struct text arena_lower(struct arena *arena, struct text text);
+
 /* These three end their result in a NUL that the size leaves out. */
 struct text arena_copy(struct arena *arena, struct text text);
 __attribute__((format(printf, 2, 3))) char *arena_printf(struct arena *arena, const char *format,

@@ -59,4 +59,5 @@
 /* Files that are read line by line */
 #define MAX_LINE_BYTES (1 * MIB)
 #define MAX_REPORTED_LINES 100
+#define MAX_REPLAYED_FILES 1000
 #define MAX_TOKEN_FILE_BYTES (64 * KIB)

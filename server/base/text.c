@@ -25,6 +25,20 @@ bool text_equal_folded(struct text a, struct text b)
     return true;
 }
 
+bool text_names_field(struct text text, const char *name)
+{
+    for (size_t i = 0; i < text.size; i++) {
+        if (*name == '_' && text_has(TEXT("_- "), text.data[i])) {
+            name++;
+            continue;
+        }
+        name += *name == '_';
+        if (!*name || *name++ != tolower((unsigned char)text.data[i]))
+            return false;
+    }
+    return !*name;
+}
+
 struct text text_trim(struct text text)
 {
     while (text.size && isspace((unsigned char)text.data[0]))

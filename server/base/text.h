@@ -69,6 +69,8 @@ int text_compare(struct text a, struct text b);
 int text_order(const void *a, const void *b);
 /* Ignores ASCII letter case. */
 bool text_equal_folded(struct text a, struct text b);
+/* Whether it spells a snake_case name in any way: paidUntil, paid-until or Paid Until. */
+bool text_names_field(struct text text, const char *name);
 struct text text_trim(struct text text);
 
 /* These consume the start of `*rest`. */

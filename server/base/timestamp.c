@@ -49,8 +49,8 @@ static const char *take_time_of_day(struct text *rest, int64_t *time_ms)
     bool is_west = rest->data[0] == '-';
     if (!take_field(rest, is_west ? "-" : "+", 2, 23, &hour))
         return EXPECTED;
-    text_take_prefix(rest, ":");
-    if (!take_field(rest, "", 2, 59, &minute))
+    minute = 0; /* Postgres leaves them out */
+    if (rest->size && !take_field(rest, rest->data[0] == ':' ? ":" : "", 2, 59, &minute))
         return EXPECTED;
     *time_ms += (is_west ? 1 : -1) * (hour * 60 + minute) * (int64_t)MINUTE_MS;
     return NULL;

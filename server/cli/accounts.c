@@ -4,7 +4,9 @@
 
 #include "base/bounds.h"
 #include "base/log.h"
+#include "policy/account.h"
 #include "policy/rate_text.h"
+#include "wire/field.h"
 
 #include <stdio.h>
 
@@ -23,7 +25,7 @@ static const struct flag set_flags[] = {
 };
 static const struct flag org_flag[] = {{"org", "NAME", "the holder's org", false}, {0}};
 static const struct flag as_of_flag[] = {
-    {"as-of", "TIME", "drop this write if a later one has been made", false}, {0}};
+    {"as-of", "TIME", "when this happened; fields that were set later stay", false}, {0}};
 static const struct flag list_flags[] = {
     {"count", "N", "list at most this many (all)", false},
     {"after", "NAME", "start after this name", false},
@@ -34,6 +36,12 @@ static const struct flag key_flags[] = {
     {"expires", "TIME", "a date, or an RFC 3339 time", false},
     {"disabled", NULL, "refuse it with 403", false},
     {"attribute", "NAME=VALUE", "a fact about the key; may be repeated", false},
+    {0},
+};
+
+static const struct flag known_key_flags[] = {
+    {"enabled", NULL, "undo --disabled", false},
+    {"clear", "FIELD", "remove expires, attributes or attributes.NAME; may be repeated", false},
     {0},
 };
 
@@ -49,6 +57,9 @@ static void print_view(struct arena *arena, const void *reply)
     const AccountView *view = reply;
     if (view->dropped)
         puts("Dropped: the record has a later --as-of.");
+    for (size_t i = 0; i < view->n_late_fields; i++)
+        printf("Kept %s, which has a later --as-of.\n",
+               printable(arena, from_wire(view->late_fields[i])));
     if (view->created)
         puts("Made a new record: none had this name.");
     if (!view->account)
@@ -73,12 +84,16 @@ static void print_view(struct arena *arena, const void *reply)
     if (view->gate_refusal.len)
         printf("\nBy these records alone, the gate refuses this holder: %s.\n",
                printable(arena, from_wire(view->gate_refusal)));
+    for (size_t i = 0; i < view->n_notes; i++)
+        printf("%sNote: %s.\n", i ? "" : "\n", printable(arena, from_wire(view->notes[i])));
 }
 
 static void print_deletion(struct arena *arena, const void *reply)
 {
     const AccountView *view = reply;
-    if (!view->dropped)
+    if (view->n_late_fields)
+        puts("It was set again after this --as-of, so only its older fields are gone.");
+    else if (!view->dropped)
         puts(view->account ? "Deleted the stored record. The policy file still has this:"
                            : "Deleted.");
     print_view(arena, view);
@@ -109,23 +124,41 @@ static const char *read_overrides(const struct arguments *arguments, Account *ac
                : NULL;
 }
 
+/* False after a usage error. */
+static bool read_disabled(const struct arguments *arguments, void *message)
+{
+    bool disables = flag_value(arguments, "disabled", NULL);
+    bool enables = flag_value(arguments, "enabled", NULL);
+    if (disables && enables)
+        usage_error(arguments, "give --disabled or --enabled, not both");
+    else if (disables || enables)
+        message_set_text(message, "disabled", disables ? TEXT("true") : TEXT("false"));
+    return !disables || !enables;
+}
+
+static size_t read_clears(const struct arguments *arguments, ProtobufCBinaryData **fields)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < arguments->flag_count; i++)
+        if (strcmp(arguments->flags[i].name, "clear") == 0)
+            *ARENA_PUSH(arguments->arena, *fields, count) =
+                to_wire(text_of(arguments->flags[i].value));
+    return count;
+}
+
 static enum exit_code set_account(const struct arguments *arguments)
 {
     Account account = RATION__V1__ACCOUNT__INIT;
     account.name = to_wire(text_of(arguments->operands[0]));
-    account.org = flag_wire(arguments, "org");
-    account.plan = flag_wire(arguments, "plan");
-    account.subscription = flag_wire(arguments, "subscription");
-    account.paid_until = flag_wire(arguments, "paid-until");
     account.as_of = flag_wire(arguments, "as-of");
-    account.disabled = flag_value(arguments, "disabled", NULL) != NULL;
-    if (account.disabled && flag_value(arguments, "enabled", NULL))
-        return usage_error(arguments, "give --disabled or --enabled, not both");
-    if (account.disabled || flag_value(arguments, "enabled", NULL))
-        account.has_disabled_case = GIVES_DISABLED;
+    account.n_clear = read_clears(arguments, &account.clear);
     for (size_t i = 0; i < arguments->flag_count; i++)
-        if (strcmp(arguments->flags[i].name, "clear") == 0)
-            STRING_ADD(arguments->arena, &account, clear, arguments->flags[i].value);
+        for (size_t j = 0; j < ACCOUNT_FIELD_COUNT; j++)
+            if (text_names_field(text_of(arguments->flags[i].name), account_fields[j].name))
+                message_set_text(&account, account_fields[j].name,
+                                 text_of(arguments->flags[i].value));
+    if (!read_disabled(arguments, &account))
+        return EXIT_USAGE;
     const char *problem = read_overrides(arguments, &account);
     return problem
                ? usage_error(arguments, "%s", problem)
@@ -196,9 +229,17 @@ static enum exit_code list_accounts(const struct arguments *arguments)
     return remote_close(&remote);
 }
 
+static void note_created_holder(const Key *key)
+{
+    if (key && key->created_holder)
+        log_info("made a new holder %.*s: no record had this name",
+                 TEXT_ARG(from_wire(key->holder)));
+}
+
 static void print_key(struct arena *arena, const void *reply)
 {
     const Key *key = reply;
+    note_created_holder(key);
     printf("%s the key %s of %s.\n", key->revoked ? "Revoked" : "Stored",
            printable(arena, from_wire(key->id)), printable(arena, from_wire(key->holder)));
 }
@@ -207,6 +248,7 @@ static void print_key(struct arena *arena, const void *reply)
 static void print_created_key(struct arena *arena, const void *reply)
 {
     const Ration__V1__CreatedKey *created = reply;
+    note_created_holder(created->key);
     if (created->key)
         log_info("made the key %.*s of %.*s; it is shown only this once",
                  TEXT_ARG(from_wire(created->key->id)), TEXT_ARG(from_wire(created->key->holder)));
@@ -221,10 +263,12 @@ static enum exit_code store_key(const struct arguments *arguments)
     key.holder = to_wire(text_of(arguments->operands[0]));
     key.id = flag_wire(arguments, "id");
     key.expires = flag_wire(arguments, "expires");
-    key.disabled = flag_value(arguments, "disabled", NULL) != NULL;
+    key.n_clear = read_clears(arguments, &key.clear);
+    if (!read_disabled(arguments, &key))
+        return EXIT_USAGE;
     struct text name, value;
     for (size_t cursor = 0; flag_next_pair(arguments, "attribute", &cursor, &name, &value);) {
-        Ration__V1__Key__AttributesEntry *entry =
+        KeyAttribute *entry =
             MESSAGE_ADD(arguments->arena, &key, attributes, DESCRIPTOR_OF(key__attributes_entry));
         entry->key = to_wire(name);
         entry->value = to_wire(value);
@@ -321,9 +365,10 @@ const struct command account_commands[] = {
      "HOLDER HASH",
      2,
      2,
-     "Store an existing key by its hash",
-     "HASH is sha256: and the digits from: printf %s \"$KEY\" | sha256sum",
-     {key_flags, remote_flags},
+     "Store an existing key by its hash, or change one",
+     "HASH is sha256: and the digits from: printf %s \"$KEY\" | sha256sum\n"
+     "Of a known key, only the fields given change.",
+     {key_flags, known_key_flags, remote_flags},
      store_key},
     {"key revoke",
      "HOLDER ID | HASH",

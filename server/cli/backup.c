@@ -11,6 +11,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -79,21 +80,55 @@ static void remove_draft(struct arena *arena, const char *draft)
         remove(arena_printf(arena, "%s/%s", draft, names[i]));
 }
 
-/* LMDB tells its readers apart by process id, and a server in another container is 1 as well. */
-static void leave_first_process(void)
+/* LMDB marks a reader by locking the byte at its process id, which a server in another container
+ * may have too. */
+static bool is_id_taken(struct arena *arena, const char *folder)
 {
-    int status;
-    if (getpid() == 1 && fork() > 0)
-        _exit(wait(&status) > 0 && WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILED);
+    int fd = open(arena_printf(arena, "%s/" LOCK_FILE, folder), O_RDONLY | O_CLOEXEC);
+    struct flock byte = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = getpid(), .l_len = 1};
+    bool is_taken = fd >= 0 && fcntl(fd, F_GETLK, &byte) == 0 && byte.l_type != F_UNLCK;
+    if (fd >= 0)
+        close(fd);
+    return is_taken;
+}
+
+/* A server that starts meanwhile is most likely process 1. */
+static void take_free_id(struct arena *arena, const char *data)
+{
+    while (getpid() == 1 || is_id_taken(arena, data) ||
+           is_id_taken(arena, arena_printf(arena, "%s/" HISTORY_FOLDER, data))) {
+        int status;
+        pid_t child = fork();
+        if (child < 0)
+            return;
+        if (child)
+            _exit(wait(&status) > 0 && WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILED);
+    }
+}
+
+/* On a read-only mount LMDB does without its lock, and a server would then reuse the pages that are
+ * being copied. So there, none may run. The folder's lock lasts until the process ends. */
+static bool can_read_safely(struct arena *arena, const char *data)
+{
+    if (access(arena_printf(arena, "%s/" LOCK_FILE, data), W_OK) == 0 || errno != EROFS)
+        return true;
+    if (flock(open(data, O_RDONLY | O_DIRECTORY | O_CLOEXEC), LOCK_SH | LOCK_NB) == 0)
+        return true;
+    log_error("%s is mounted read-only while a server writes to it, so a copy could be torn. Mount "
+              "it read-write, or stop the server",
+              data);
+    return false;
 }
 
 static enum exit_code backup(const struct arguments *arguments)
 {
-    leave_first_process();
     struct arena *arena = arguments->arena;
     const char *data = flag_value(arguments, "data", NULL);
     if (!data)
         return usage_error(arguments, "it needs --data DIR");
+    take_free_id(arena, data);
+    if (!can_read_safely(arena, data))
+        return EXIT_FAILED;
     struct text target = text_of(arguments->operands[0]);
     while (target.size > 1 && target.data[target.size - 1] == '/')
         target.size--;

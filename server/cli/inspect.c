@@ -22,6 +22,7 @@ static const struct flag call_flags[] = {
     {"api-key", "KEY", "a key to look up", true},
     {"org", "NAME", "the org, as a gateway would give it", false},
     {"plan", "NAME", "the plan, likewise", false},
+    {"host", "HOST", "the request's host", false},
     {"method", "METHOD", "the request's method", false},
     {"path", "PATH", "the request's path", false},
     {"attribute", "NAME=VALUE", "may be repeated", false},
@@ -64,6 +65,7 @@ static Call *read_call(const struct arguments *arguments)
     call->subscription = flag_wire(arguments, "subscription");
     call->invalid_key = flag_value(arguments, "invalid-key", NULL) != NULL;
     call->ip = flag_wire(arguments, "ip");
+    call->host = flag_wire(arguments, "host");
     call->method = flag_wire(arguments, "method");
     call->path = flag_wire(arguments, "path");
     call->request_id = flag_wire(arguments, "request-id");

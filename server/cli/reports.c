@@ -97,13 +97,14 @@ static void print_decision(struct arena *arena, const void *reply)
     if (!decision->n_limits)
         return;
     struct columns columns = {.arena = arena};
-    columns_heading(&columns, "LIMIT\tLEFT\tOF\tRESET\tNOTE");
+    columns_heading(&columns, "LIMIT\tLEFT\tOF\tRESET\tPLAN\tNOTE");
     for (size_t i = 0; i < decision->n_limits; i++) {
         const LimitState *state = decision->limits[i];
         columns_text(&columns, from_wire(state->name));
         columns_number(&columns, state->remaining);
         columns_number(&columns, state->limit);
         columns_text(&columns, format_duration(arena, state->reset_ms));
+        columns_text(&columns, from_wire(state->plan));
         columns_text(&columns, state_note(state));
         columns_end_row(&columns);
     }
@@ -120,10 +121,11 @@ static void print_budgets(struct arena *arena, Budget *const *budgets, size_t co
                           bool is_for_call)
 {
     struct columns columns = {.arena = arena};
-    columns_heading(&columns,
-                    is_for_call
-                        ? "LIMIT\tCOUNTER\tUSED\tLEFT\tRESET\tRATE\tNUMBERS FROM\tCOST\tROUTE\tNOTE"
-                        : "LIMIT\tCOUNTER\tUSED\tLEFT\tRESET\tRATE\tNUMBERS FROM");
+    columns_heading(
+        &columns,
+        is_for_call
+            ? "LIMIT\tCOUNTER\tUSED\tLEFT\tRESET\tRATE\tPLAN\tNUMBERS FROM\tCOST\tROUTE\tNOTE"
+            : "LIMIT\tCOUNTER\tUSED\tLEFT\tRESET\tRATE\tPLAN\tNUMBERS FROM");
     size_t heading_count = columns.count;
     for (size_t i = 0; i < count; i++) {
         const Budget *budget = budgets[i];
@@ -139,6 +141,7 @@ static void print_budgets(struct arena *arena, Budget *const *budgets, size_t co
                                                                 shown(arena, budget->rate),
                                                                 budget->state->limit))
                                          : from_wire(budget->rate));
+        columns_text(&columns, from_wire(budget->plan));
         columns_text(&columns, from_wire(budget->source));
         if (is_for_call) {
             columns_number(&columns, budget->cost);

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "cli/trace.h"
+#include "manage/registry.h"
 #include "store/clock.h"
 
 struct simulation {
     struct directory directory;
+    struct registry registry;
     struct clock clock;
     unsigned char secret[16];
     struct store store;
@@ -18,6 +20,9 @@ void simulation_init(struct simulation *simulation, struct policy *policy);
 void simulation_free(struct simulation *simulation);
 void simulation_reload(struct simulation *simulation, struct policy *policy);
 
+/* Stores the records that are right, as Import would at `wall_ms`. */
+void simulation_import(struct simulation *simulation, struct arena *arena, const Records *records,
+                       uint64_t wall_ms, Ration__V1__ImportResult *result);
 /* The clock never goes back. */
 void simulation_advance(struct simulation *simulation, uint64_t at_ms);
 

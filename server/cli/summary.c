@@ -85,7 +85,7 @@ static void count_refusal(struct summary *summary, size_t policy, const struct d
 
 void summary_add(struct summary *summary, size_t policy, const struct decision *decision)
 {
-    if (decision->action >= ACTION_CHARGE || decision->is_repeat)
+    if (decision_traits(decision)->is_correction || decision->is_repeat)
         return;
     bool is_allowed = decision->reply.outcome == OUTCOME(ALLOWED);
     (is_allowed ? summary->allowed : summary->refused)[policy]++;
@@ -99,6 +99,8 @@ void summary_add(struct summary *summary, size_t policy, const struct decision *
 void summary_add_unread(struct summary *summary, uint64_t line_number)
 {
     summary->unread_count++;
+    if (!line_number)
+        return;
     struct line_range *last =
         summary->unread_range_count ? &summary->unread[summary->unread_range_count - 1] : NULL;
     if (last && last->last + 1 == line_number)
@@ -168,12 +170,13 @@ static void print_for_people(struct summary *summary, size_t top)
         print_rows(summary, &summary->callers, top);
     }
     if (map_find(&summary->causes, TEXT("unauthenticated")) && !summary->allowed[0])
-        printf("\nNo call got in. If these callers have no user or key, try `anonymous: allow` "
-               "with limits per ip.\n");
+        printf(
+            "\nNo call got in. A log names holders only as the snippets write it. If these callers "
+            "have no key, try `anonymous: allow` with limits per ip.\n");
     if (!summary->unread_count)
         return;
-    printf("\n%lu unreadable line%s:", summary->unread_count,
-           summary->unread_count == 1 ? "" : "s");
+    printf("\n%lu unreadable line%s%s", summary->unread_count,
+           summary->unread_count == 1 ? "" : "s", summary->unread_range_count ? ":" : "");
     for (size_t i = 0; i < MIN(summary->unread_range_count, MAX_REPORTED_LINES); i++) {
         const struct line_range *range = &summary->unread[i];
         printf(range->first == range->last ? "%s %lu" : "%s %lu-%lu", i ? "," : "", range->first,

@@ -12,6 +12,7 @@ struct summary *summary_create(const char *const *policy_names, size_t count);
 void summary_free(struct summary *summary);
 
 void summary_add(struct summary *summary, size_t policy, const struct decision *decision);
+/* A `line_number` of 0 is only counted. */
 void summary_add_unread(struct summary *summary, uint64_t line_number);
 
 /* With the `top` most refused callers. */

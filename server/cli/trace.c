@@ -2,6 +2,7 @@
 
 #include "base/escape.h"
 #include "base/timestamp.h"
+#include "cli/access_log.h"
 #include "wire/json.h"
 
 #define EXPECTED "a line has at_ms and one of consume, check, charge, refund and policy"
@@ -14,7 +15,7 @@ static const char *read_member(struct arena *arena, const char *key, json_t *val
         return step->policy.size ? NULL : "policy: expected the name of a file";
     }
     for (enum action action = 0; action < ACTION_COUNT; action++) {
-        if (strcmp(key, action_names[action]) == 0) {
+        if (strcmp(key, action_traits[action].name) == 0) {
             step->action = action;
             step->call =
                 json_to_message(arena, &ration__v1__call__descriptor, value, &step->problem);
@@ -39,11 +40,12 @@ static const char *read_step(struct arena *arena, json_t *json, struct trace_ste
 const char *trace_step_parse(struct arena *arena, struct text line, struct trace_step *step)
 {
     *step = (struct trace_step){.action = ACTION_CONSUME};
-    if (!line.size || (line.data[0] != '{' && line.data[0] != '['))
-        return access_log_parse(arena, line, step);
+    if (!line.size || line.data[0] != '{')
+        return access_log_parse_text(arena, line, step);
     const char *problem;
     json_t *json = json_parse(arena, line, &problem);
-    if (json)
+    if (json &&
+        (json_object_get(json, "at_ms") || !access_log_parse_json(arena, json, step, &problem)))
         problem = read_step(arena, json, step);
     json_decref(json);
     return problem;

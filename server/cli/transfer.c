@@ -1,96 +1,40 @@
 /* ration import and export. */
-#include "cli/lines.h"
+#include "cli/account_file.h"
 #include "cli/remote.h"
 
 #include "base/bounds.h"
-#include "base/log.h"
-#include "wire/json.h"
 
 #include <stdio.h>
 #include <unistd.h>
 
-/* Small enough that the journal does not wait long for its turn at the database. */
-#define IMPORTED_AT_ONCE 2000
+static const struct flag import_flags[] = {
+    {"orgs", NULL, "the column `name` of a CSV has orgs, not holders", false}, {0}};
 
-struct import {
-    struct remote remote;
-    struct lines lines;
-    struct arena arena; /* of the batch */
-    Records batch;
-    uint64_t line_numbers[IMPORTED_AT_ONCE];
-    Ration__V1__ImportResult total;
-    uint64_t skipped_count;
-};
-
-static void skip(struct import *import, uint64_t line_number, const char *problem)
+static const ImportResult *send_batch(void *remote, struct arena *arena, const Records *batch)
 {
-    struct arena *arena = import->remote.arguments->arena;
-    if (++import->skipped_count <= MAX_REPORTED_LINES)
-        lines_complain(&import->lines, line_number, problem);
-    if (!import->remote.prints_json)
-        return;
-    Ration__V1__ImportResult__Problem *entry =
-        MESSAGE_ADD(arena, &import->total, problems, DESCRIPTOR_OF(import_result__problem));
-    entry->index = (uint32_t)line_number;
-    entry->message = to_wire(arena_copy(arena, text_of(problem)));
-}
-
-static bool send_batch(struct import *import)
-{
-    const Ration__V1__ImportResult *result = remote_call(
-        &import->remote, &import->arena, "Import", &import->batch, &DESCRIPTOR_OF(import_result));
-    if (result) {
-        import->total.applied += result->applied;
-        import->total.dropped += result->dropped;
-        for (size_t i = 0; i < result->n_problems; i++)
-            skip(import, import->line_numbers[result->problems[i]->index % IMPORTED_AT_ONCE],
-                 arena_copy(&import->arena, from_wire(result->problems[i]->message)).data);
-    } else if (import->total.applied) {
-        log_error("stopped at line %lu; importing the same file again is safe",
-                  import->line_numbers[0]);
-    }
-    arena_free(&import->arena);
-    import->batch = (Records)RATION__V1__RECORDS__INIT;
-    return result;
-}
-
-static bool import_lines(struct import *import)
-{
-    Records *batch = &import->batch;
-    for (struct text line; lines_next(&import->lines, &line);) {
-        const char *problem = LINE_TOO_LONG;
-        Record *record = import->lines.is_too_long
-                             ? NULL
-                             : json_decode(&import->arena, &DESCRIPTOR_OF(record), line, &problem);
-        if (record) {
-            import->line_numbers[batch->n_records] = import->lines.number;
-            *ARENA_PUSH(&import->arena, batch->records, batch->n_records) = record;
-        } else {
-            skip(import, import->lines.number, problem);
-        }
-        if ((batch->n_records == IMPORTED_AT_ONCE ||
-             import->arena.held_bytes > MAX_MESSAGE_BYTES) &&
-            !send_batch(import))
-            return false;
-    }
-    return send_batch(import);
+    return remote_call(remote, arena, "Import", batch, &DESCRIPTOR_OF(import_result));
 }
 
 static enum exit_code run_import(const struct arguments *arguments)
 {
-    struct import import = {.batch = RATION__V1__RECORDS__INIT,
-                            .total = RATION__V1__IMPORT_RESULT__INIT};
-    if (!remote_open(&import.remote, arguments, NULL))
-        return remote_close(&import.remote);
-    bool is_sent = lines_open(&import.lines, arguments->operands[0], true) && import_lines(&import);
-    bool is_read = lines_close(&import.lines);
-    if (is_sent && is_read && import.remote.prints_json)
-        print_json(&import.total);
-    else if (is_sent && is_read)
-        printf("%lu imported, %lu dropped by as_of, %lu skipped as wrong.\n", import.total.applied,
-               import.total.dropped, import.skipped_count);
-    enum exit_code code = remote_close(&import.remote);
-    return code || (is_sent && is_read && !import.skipped_count) ? code : EXIT_FAILED;
+    struct remote remote;
+    if (!remote_open(&remote, arguments, NULL))
+        return remote_close(&remote);
+    struct account_file file = {
+        .path = arguments->operands[0],
+        .names_orgs = flag_value(arguments, "orgs", NULL),
+        .import = send_batch,
+        .context = &remote,
+        .problem_arena = remote.prints_json ? arguments->arena : NULL,
+    };
+    bool is_read = account_file_import(&file);
+    if (is_read && remote.prints_json)
+        print_json(&file.total);
+    else if (is_read)
+        printf("%lu imported, %lu dropped by as_of, %lu skipped as wrong.\n", file.total.applied,
+               file.total.dropped, file.skipped_count);
+    enum exit_code code = remote_close(&remote);
+    return code || (is_read && !file.skipped_count) ? code : EXIT_FAILED;
 }
 
 static enum exit_code run_export(const struct arguments *arguments)
@@ -128,21 +72,26 @@ const struct command transfer_commands[] = {
      "[FILE]",
      0,
      1,
-     "Store orgs, holders and keys from JSON Lines",
+     "Store orgs, holders and keys from JSON Lines or CSV",
      "Each line of FILE, or of standard input, is one of\n"
      "  {\"org\":{\"name\":\"acme\",\"plan\":\"pro\",\"subscription\":\"active\"}}\n"
      "  {\"holder\":{\"name\":\"alice\",\"org\":\"acme\"}}\n"
      "  {\"key\":{\"holder\":\"alice\",\"id\":\"ci\",\"hash\":\"sha256:...\"}}\n"
-     "A wrong line is reported by its number and skipped, and makes the exit code 1.\n"
-     "Importing the same file again changes nothing.",
-     {remote_flags},
+     "Or it is CSV, whose header names the fields, such as one of\n"
+     "  org,plan,subscription,paid_until,disabled,as_of,limits.NAME\n"
+     "  holder,org,plan,subscription,paid_until,disabled,as_of,limits.NAME\n"
+     "  holder,id,hash,expires,disabled,revoked,attributes.NAME\n"
+     "An empty cell changes nothing. A wrong line is reported by its number and skipped, with\n"
+     "the later ones that belong to it, and makes the exit code 1. Importing the same file\n"
+     "again changes nothing.",
+     {import_flags, remote_flags},
      run_import},
     {"export",
      NULL,
      0,
      0,
      "Print the stored orgs, holders and keys as JSON Lines",
-     "`ration import` reads them back.",
+     "`ration import` reproduces them, deletions and cleared fields too, also in an older copy.",
      {remote_flags},
      run_export},
     {0},

@@ -35,6 +35,7 @@ void match_judge(const struct decision *decision, struct match *match, struct ce
 void match_report(struct match *match)
 {
     const struct limit *limit = match->limit;
+    const struct plan *plan = match->numbers.plan.plan;
     uint64_t capacity = match->rate.count ? match->rate.capacity : 0;
     match->state = (LimitState){
         .base = PROTOBUF_C_MESSAGE_INIT(&ration__v1__limit_state__descriptor),
@@ -45,6 +46,7 @@ void match_report(struct match *match)
                                                                         : match->budget.reset_ms,
         .exceeded = match->verdict != VERDICT_FITS,
         .shadow = limit->is_shadow,
+        .plan = to_wire(plan ? plan->name : TEXT("")),
     };
 }
 
@@ -68,7 +70,7 @@ static void change(const struct decision *decision, struct match *match)
         return;
     /* Each replica then gets its share of what is left, and of what comes back. */
     uint64_t cost = amount_times(match->cost, MAX(decision->transaction.guessing_replicas, 1));
-    if (decision->action != ACTION_REFUND) {
+    if (!decision_traits(decision)->gives_back) {
         algorithm->charge(&match->budget, cost);
         return;
     }
@@ -89,7 +91,7 @@ static Outcome outcome_of(const struct decision *decision)
         return decision->gate_outcome;
     if (decision->refuser)
         return by_verdict[decision->refuser->verdict];
-    if (decision->action >= ACTION_CHARGE)
+    if (!decision_traits(decision)->may_refuse)
         return OUTCOME(ALLOWED);
     if (!decision->is_let_in)
         return OUTCOME(UNAUTHENTICATED);
@@ -105,14 +107,14 @@ void decision_apply(struct decision *decision)
     for (size_t i = 0; i < decision->match_count; i++) {
         struct match *match = &decision->matches[i];
         match_judge(decision, match, &decision->transaction.cells[i]);
-        if (decision->action >= ACTION_CHARGE)
+        if (!decision_traits(decision)->may_refuse)
             match->verdict = VERDICT_FITS; /* it has happened already */
         if (match->verdict != VERDICT_FITS && !match->limit->is_shadow &&
             match_governs(match, decision->refuser))
             decision->refuser = match;
     }
     decision->reply.outcome = outcome_of(decision);
-    bool charges = decision->action != ACTION_CHECK && !decision->refuser &&
+    bool charges = decision_traits(decision)->writes && !decision->refuser &&
                    decision->reply.outcome != OUTCOME(UNAVAILABLE);
     for (size_t i = 0; i < decision->match_count; i++) {
         struct match *match = &decision->matches[i];

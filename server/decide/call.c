@@ -11,7 +11,7 @@
 #member, offsetof(Call, member), max_bytes, is_name \
     }
 
-/* A key or path is the bytes that a gateway's client sent, so it need not be UTF-8. */
+/* A key, host or path is the bytes that a gateway's client sent, so it need not be UTF-8. */
 static const struct text_field {
     const char *name;
     size_t offset;
@@ -26,6 +26,7 @@ static const struct text_field {
     TEXT_FIELD(subscription, MAX_NAME_BYTES, true),
     TEXT_FIELD(method, MAX_NAME_BYTES, true),
     TEXT_FIELD(path, MAX_PATH_BYTES, false),
+    TEXT_FIELD(host, MAX_PATH_BYTES, false),
     TEXT_FIELD(idempotency_key, MAX_NAME_BYTES, true),
 };
 
@@ -79,7 +80,7 @@ static const char *check_maps(struct arena *arena, const Call *call)
 
 const char *call_check(struct arena *arena, const Call *call, struct address *ip)
 {
-#pragma GCC unroll 9
+#pragma GCC unroll 10
     for (size_t i = 0; i < COUNT_OF(text_fields); i++) {
         const struct text_field *field = &text_fields[i];
         const ProtobufCBinaryData *value = (const void *)((const char *)call + field->offset);

@@ -6,10 +6,9 @@
 #include "decide/apply.h"
 #include "decide/match.h"
 #include "decide/response.h"
+#include "policy/host.h"
 
 #define REMEMBERED_MS MINUTE_MS
-
-const char *const action_names[ACTION_COUNT] = {"check", "consume", "charge", "refund"};
 
 void decider_free(struct decider *decider)
 {
@@ -25,6 +24,7 @@ struct decision *decision_new(struct decider *decider, struct arena *arena, cons
     decision->arena = arena;
     decision->call = call;
     decision->action = action;
+    decision->caller.is_past = action_traits[action].is_correction;
     return decision;
 }
 
@@ -38,16 +38,12 @@ static bool is_on(const struct decision *decision, enum route_role role)
 
 static void pass_gate(struct decision *decision)
 {
-    Outcome outcome = OUTCOME(FORBIDDEN);
-    decision->gate_reason = caller_why_disabled(&decision->caller);
-    if (!decision->gate_reason && decision->policy->requires_subscription &&
-        !is_on(decision, ROUTE_PUBLIC) && !is_on(decision, ROUTE_UNGATED)) {
-        outcome = OUTCOME(SUBSCRIPTION_REQUIRED);
-        decision->gate_reason = caller_why_unsubscribed(&decision->caller, decision->call,
-                                                        decision->policy, decision->now.wall_ms);
-    }
-    if (decision->gate_reason)
-        decision->gate_outcome = outcome;
+    const struct terms *terms = &decision->caller.terms;
+    if (terms->gate_outcome == OUTCOME(SUBSCRIPTION_REQUIRED) &&
+        (is_on(decision, ROUTE_PUBLIC) || is_on(decision, ROUTE_UNGATED)))
+        return;
+    decision->gate_outcome = terms->gate_outcome;
+    decision->gate_reason = terms->gate_reason;
 }
 
 bool decision_prepare(struct decision *decision)
@@ -64,16 +60,20 @@ bool decision_prepare(struct decision *decision)
         return false;
     }
     caller->has_ip = call->ip.len > 0;
-    caller_identify(caller, call, decision->decider->directory, policy, decision->now.wall_ms);
+    caller_identify(caller, decision->arena, call, decision->decider->directory, policy,
+                    decision->now.wall_ms);
+    if (policy->hosts.count)
+        decision->host = hosts_find(&policy->hosts, from_wire(call->host));
     routes_match(&policy->routes, decision->arena, from_wire(call->method), from_wire(call->path),
                  &decision->hits);
 
     bool is_authenticated = caller->kind == CALLER_AUTHENTICATED;
-    if (is_authenticated && decision->action < ACTION_CHARGE)
+    if (is_authenticated && decision_traits(decision)->passes_gate)
         pass_gate(decision);
     decision->is_let_in =
-        is_authenticated || (caller->kind == CALLER_ANONYMOUS &&
-                             (policy->allows_anonymous || is_on(decision, ROUTE_PUBLIC)));
+        is_authenticated ||
+        (caller->kind == CALLER_ANONYMOUS &&
+         (policy->allows_anonymous || decision->is_preflight || is_on(decision, ROUTE_PUBLIC)));
     return true;
 }
 
@@ -161,7 +161,7 @@ static void submit(struct decision *decision)
         matches_find(decision);
 
     bool is_remembered =
-        is_valid && decision->call->idempotency_key.len && decision->action != ACTION_CHECK;
+        is_valid && decision->call->idempotency_key.len && decision_traits(decision)->writes;
     size_t count = decision->match_count + is_remembered;
     struct cell *cells = arena_alloc(decision->arena, count * sizeof *cells);
     for (size_t i = 0; i < decision->match_count; i++)

@@ -2,18 +2,9 @@
  * No socket, clock or database. */
 #pragma once
 
+#include "decide/action.h"
 #include "decide/caller.h"
 #include "store/store.h"
-
-enum action {
-    ACTION_CHECK,
-    ACTION_CONSUME,
-    ACTION_CHARGE,
-    ACTION_REFUND,
-    ACTION_COUNT,
-};
-
-extern const char *const action_names[ACTION_COUNT];
 
 /* What one thread decides with. */
 struct decider {
@@ -24,13 +15,6 @@ struct decider {
     /* Calls with an API key wait here, so that the cache misses of their look-ups overlap. */
     struct decision *waiting[STORE_QUEUE_LENGTH];
     size_t waiting_count;
-};
-
-enum numbers_source {
-    NUMBERS_OF_LIMIT,
-    NUMBERS_OF_PLAN,
-    NUMBERS_OF_ORG,
-    NUMBERS_OF_HOLDER,
 };
 
 /* From the mildest up. */
@@ -45,8 +29,7 @@ enum verdict {
 struct match {
     const struct limit *limit;
     const struct route_hit *hit; /* the entry of `routes` that matched, if it has any */
-    const struct override *override;
-    enum numbers_source source;
+    struct numbers numbers;
     struct rate rate;
     uint64_t cost;
     struct counter_key overflow_key;
@@ -65,10 +48,13 @@ struct decision {
     /* Set by the caller. */
     void (*done)(struct decision *decision);
     void *context;
-    bool has_many_values; /* a repeated attribute has all its values, not just the last */
+    bool has_many_values;    /* a repeated attribute has all its values, not just the last */
+    bool is_preflight;       /* a browser's, which is let in wherever it goes */
+    uint32_t refusal_status; /* if not 0, the gateway gives every refusal this status */
 
     const struct policy *policy;
     struct caller caller;
+    struct text host; /* as the policy lists it; else empty */
     struct route_hits hits;
     bool is_let_in;
     Outcome gate_outcome; /* UNSPECIFIED if it passed */
@@ -85,6 +71,11 @@ struct decision {
     struct text request_id;      /* if the response has one */
     struct instant now;
 };
+
+static inline const struct action_traits *decision_traits(const struct decision *decision)
+{
+    return &action_traits[decision->action];
+}
 
 void decider_free(struct decider *decider);
 /* Sends every started call on to the store, and flushes that. */

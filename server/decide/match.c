@@ -42,6 +42,8 @@ static bool holds(const struct condition *condition, const struct decision *deci
     if (condition->addresses.count &&
         !(caller->has_ip && address_is_in(&caller->ip, &condition->addresses)))
         return false;
+    if (condition->hosts.values.count && !accepts(&condition->hosts, decision->host))
+        return false;
     for (size_t i = 0; i < condition->attribute_count; i++) {
         const struct attribute_test *test = &condition->attributes[i];
         if (!passes(test, decision))
@@ -50,34 +52,10 @@ static bool holds(const struct condition *condition, const struct decision *deci
     return true;
 }
 
-static const struct override *find_override(struct layers record, const struct limit *limit,
-                                            uint64_t wall_ms)
-{
-    const struct override *found =
-        record.stored ? overrides_find(&record.stored->overrides, limit->name, wall_ms) : NULL;
-    return found || !record.file ? found
-                                 : overrides_find(&record.file->overrides, limit->name, wall_ms);
-}
-
 void match_find_numbers(const struct decision *decision, struct match *match)
 {
-    const struct limit *limit = match->limit;
-    const struct caller *caller = &decision->caller;
-    const struct plan *plan = limit->scope == SCOPE_ORG ? caller->org_plan : caller->plan;
-    uint64_t wall_ms = decision->now.wall_ms;
-
-    /* Loading has made sure that none of them overrides a limit that is wider than itself. */
-    match->source = NUMBERS_OF_HOLDER;
-    match->override = find_override(caller->holder_record, limit, wall_ms);
-    if (!match->override) {
-        match->source = NUMBERS_OF_ORG;
-        match->override = find_override(caller->org_record, limit, wall_ms);
-    }
-    if (!match->override) {
-        match->override = plan ? overrides_find(&plan->overrides, limit->name, wall_ms) : NULL;
-        match->source = match->override ? NUMBERS_OF_PLAN : NUMBERS_OF_LIMIT;
-    }
-    match->rate = match->override ? limit_overridden_rate(limit, match->override) : limit->rate;
+    terms_numbers(&decision->caller.terms, match->limit, decision->now.wall_ms, &match->numbers,
+                  &match->rate);
 }
 
 static uint64_t listed_cost(const struct decision *decision, const struct limit *limit,
@@ -113,7 +91,7 @@ static const char *try_with_hits(const struct decision *decision, const struct l
         return "it is unlimited for this caller";
 
     const uint64_t *given = call_cost(decision->call, limit->unit);
-    if (decision->action >= ACTION_CHARGE && decision->call->n_cost && !given)
+    if (decision_traits(decision)->is_correction && decision->call->n_cost && !given)
         return "the call's cost does not name its unit";
     match->cost = given ? MIN(*given, MAX_USED) : listed_cost(decision, limit, hits);
     return NULL;
@@ -178,6 +156,8 @@ struct text match_part_value(const struct decision *decision, const struct match
         return decision->caller.holder;
     case PER_ORG:
         return decision->caller.org;
+    case PER_HOST:
+        return decision->host;
     case PER_ROUTE:
         return match->hit->route->text;
     case PER_PATH:
@@ -224,7 +204,7 @@ void match_make_cell(const struct decision *decision, struct match *match, struc
     cell->algorithm = limit->algorithm;
     cell->rate = &match->rate;
     /* What a caller gives back may never have come out of the shared budget. */
-    cell->overflow_key = decision->action == ACTION_REFUND ? NULL : &match->overflow_key;
+    cell->overflow_key = decision_traits(decision)->gives_back ? NULL : &match->overflow_key;
     put_integer(put_integer((char *)match->overflow_key.bytes, identity, sizeof identity),
                 cell->class, 4);
 }

@@ -5,6 +5,7 @@
 #include "decide/apply.h"
 
 #define STANDARD_HEADERS 8
+#define QUOTA_EXCEEDED "https://iana.org/assignments/http-problem-types#quota-exceeded"
 
 static const struct outcome_text {
     uint32_t status;
@@ -16,8 +17,7 @@ static const struct outcome_text {
 } outcome_texts[OUTCOME_COUNT] = {
     [OUTCOME(ALLOWED)] = {.status = 200},
     [OUTCOME(RATE_LIMITED)] = {429, REFUSAL_RATE_LIMIT_EXCEEDED, "Too Many Requests",
-                               "The rate limit is used up. Try again in ",
-                               .limit_reason = " is used up"},
+                               "The rate limit is used up.", .limit_reason = " is used up"},
     [OUTCOME(SUBSCRIPTION_REQUIRED)] = {403, REFUSAL_SUBSCRIPTION_REQUIRED, "Forbidden",
                                         .detail = "This API needs an active, paid subscription."},
     [OUTCOME(UNAUTHENTICATED)] = {401, REFUSAL_UNAUTHENTICATED, "Unauthorized",
@@ -46,6 +46,11 @@ struct rendering {
     size_t value_start;
     struct text request_id;
 };
+
+const char *response_detail(Outcome outcome)
+{
+    return outcome_texts[outcome].detail;
+}
 
 static uint64_t seconds_of(uint64_t time_ms)
 {
@@ -190,13 +195,18 @@ static struct text problem_body(struct rendering *rendering, const struct outcom
 {
     const struct decision *decision = rendering->decision;
     struct buffer *out = &rendering->text;
-    buffer_add_string(out, "{\"status\":");
-    buffer_add_number(out, texts->status);
+    uint32_t status = decision->refusal_status ? decision->refusal_status : texts->status;
+    buffer_add_char(out, '{');
+    if (texts->status == 429)
+        buffer_add_string(out, "\"type\":\"" QUOTA_EXCEEDED "\",");
+    buffer_add_string(out, "\"status\":");
+    buffer_add_number(out, status);
     buffer_add_string(out, ",\"title\":\"");
-    buffer_add_string(out, texts->title);
+    buffer_add_string(out, status == 429 ? "Too Many Requests" : texts->title);
     buffer_add_string(out, "\",\"detail\":\"");
     buffer_add_string(out, texts->detail);
     if (rendering->reply->retry_after_ms) {
+        buffer_add_string(out, " Try again in ");
         buffer_add_number(out, seconds_of(rendering->reply->retry_after_ms));
         buffer_add_string(out, " s.");
     }
@@ -285,6 +295,7 @@ static struct text reason_of(const struct decision *decision)
 void response_render(struct decision *decision)
 {
     const struct caller *caller = &decision->caller;
+    const struct plan *plan = caller->terms.own.plan;
     Outcome outcome = decision->reply.outcome;
     decision->reply = (Decision){
         .base = PROTOBUF_C_MESSAGE_INIT(&ration__v1__decision__descriptor),
@@ -297,7 +308,8 @@ void response_render(struct decision *decision)
         .decided_at_ms = decision->now.wall_ms,
         .holder = to_wire(caller->holder),
         .key_id = to_wire(caller->key_id),
-        .plan = to_wire(caller->plan ? caller->plan->name : TEXT("")),
+        .plan = to_wire(plan ? plan->name : TEXT("")),
+        .org = to_wire(caller->org),
         .reason = to_wire(outcome == OUTCOME(ALLOWED) ? TEXT("") : reason_of(decision)),
         .degraded = decision->transaction.guessing_replicas > 0,
     };
@@ -307,16 +319,16 @@ void response_render(struct decision *decision)
         render_http(decision);
 }
 
-/* A text's tag and length take at most 6 bytes, a
- * number with its tag 11, and a flag 2. */
 size_t response_most_bytes(const Decision *reply)
 {
-    _Static_assert(sizeof(Decision) == 168 || sizeof(void *) < 8, "count its new field here");
-    size_t size = 6 * 6 + 4 * 11 + 2 + reply->body.len + reply->holder.len + reply->key_id.len +
-                  reply->plan.len + reply->reason.len;
+    size_t size = message_most_overhead(&ration__v1__decision__descriptor) + reply->body.len +
+                  reply->holder.len + reply->key_id.len + reply->plan.len + reply->reason.len +
+                  reply->org.len;
     for (size_t i = 0; i < reply->n_limits; i++)
-        size += 2 * 6 + 3 * 11 + 2 * 2 + reply->limits[i]->name.len;
+        size += message_most_overhead(&ration__v1__limit_state__descriptor) +
+                reply->limits[i]->name.len + reply->limits[i]->plan.len;
     for (size_t i = 0; i < reply->n_headers; i++)
-        size += 3UL * 6 + reply->headers[i]->name.len + reply->headers[i]->value.len;
+        size += message_most_overhead(&ration__v1__header__descriptor) +
+                reply->headers[i]->name.len + reply->headers[i]->value.len;
     return size;
 }

@@ -12,3 +12,6 @@ const struct match *response_governing(const struct decision *decision, struct t
 
 /* No less than its encoded size, with a tag and length of its own as in a batch. */
 size_t response_most_bytes(const Decision *reply);
+
+/* One sentence for the gateway's client, in plain ASCII. */
+const char *response_detail(Outcome outcome);

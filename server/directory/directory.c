@@ -30,6 +30,30 @@ const struct api_key *directory_find_key(const struct directory *directory,
     return key;
 }
 
+const struct api_key *directory_find_key_by_id(const struct directory *directory,
+                                               struct arena *arena, struct text holder,
+                                               struct layers record, struct text id)
+{
+    struct text *name = map_find(&directory->stored_key_ids, key_holder_and_id(arena, holder, id));
+    const struct api_key *key = name ? CONTAINER_OF(name, struct api_key, holder_and_id) : NULL;
+    for (size_t i = 0; (!key || key->is_revoked) && record.file && i < record.file->key_count;
+         i++) {
+        const struct api_key *own = &record.file->keys[i];
+        if (text_equal(own->id, id) && !map_find(&directory->stored.keys, own->hash))
+            key = own;
+    }
+    return key;
+}
+
+const struct override *layers_find_override(struct layers record, struct text limit,
+                                            uint64_t wall_ms, bool *is_stored)
+{
+    const struct override *found =
+        record.stored ? overrides_find(&record.stored->overrides, limit, wall_ms) : NULL;
+    *is_stored = found;
+    return found || !record.file ? found : overrides_find(&record.file->overrides, limit, wall_ms);
+}
+
 void directory_prefetch_key(const struct directory *directory, struct text hash)
 {
     map_prefetch(&directory->stored.keys, hash);

@@ -10,6 +10,8 @@
 struct directory {
     _Atomic(struct policy *) policy;
     struct accounts stored;
+    /* Each stored key's `holder_and_id`. Where several had one id: the live one, else the last. */
+    struct map stored_key_ids;
 };
 
 /* One holder or org. Either layer may be NULL. */
@@ -38,6 +40,15 @@ struct layers directory_find(const struct directory *directory, const struct pol
 const struct api_key *directory_find_key(const struct directory *directory,
                                          const struct policy *policy, struct text hash,
                                          struct layers *holder);
+
+/* A key that is not revoked, if the id has one; else a revoked one; else NULL. */
+const struct api_key *directory_find_key_by_id(const struct directory *directory,
+                                               struct arena *arena, struct text holder,
+                                               struct layers record, struct text id);
+
+/* The override in force, or NULL. A stored one that has lapsed uncovers the file's. */
+const struct override *layers_find_override(struct layers record, struct text limit,
+                                            uint64_t wall_ms, bool *is_stored);
 
 /* Hints that a stored key is about to be found: the first early, the second just before. */
 void directory_prefetch_key(const struct directory *directory, struct text hash);

@@ -109,13 +109,18 @@ static struct budget open_budget(struct arena *arena, const struct tab *tab, str
     return budget;
 }
 
+static int64_t spent_in(struct arena *arena, const struct tab *tab, struct state state,
+                        struct instant now)
+{
+    struct budget budget = open_budget(arena, tab, state, now, &(struct edit){0});
+    return (int64_t)(budget.used + budget.set_aside);
+}
+
 int64_t tab_owed(struct arena *arena, const struct tab *tab, struct instant now)
 {
     if (!tab->algorithm)
         return tab->view.expires_ms > MAX(tab->base.expires_ms, now.steady_ms);
-    struct edit unused;
-    int64_t spent = (int64_t)open_budget(arena, tab, tab->view, now, &unused).used -
-                    (int64_t)open_budget(arena, tab, tab->base, now, &unused).used;
+    int64_t spent = spent_in(arena, tab, tab->view, now) - spent_in(arena, tab, tab->base, now);
     /* Rounded so that it errs towards charging. */
     return (spent > 0 ? spent + tab->replica_count - 1 : spent) / tab->replica_count;
 }

@@ -16,6 +16,18 @@ static inline uint64_t amount_times(uint64_t amount, unsigned factor)
     return product < MAX_USED ? (uint64_t)product : MAX_USED;
 }
 
+/* An amount in units of 1/period_ms of a token, which shrinks by `count` each millisecond. */
+struct drain {
+    uint128_t amount;
+    uint64_t count;
+    uint64_t period_ms;
+};
+
+struct bucket {
+    struct drain spent;
+    struct drain aside;
+};
+
 /* One counter, opened at one instant for at most one charge or refund. */
 struct budget {
     /* Given by the caller. `rate->count` is not 0. */
@@ -28,12 +40,13 @@ struct budget {
 
     /* Kept up to date by the algorithm. */
     uint64_t used;      /* rounded up; above the capacity in a debt */
+    uint64_t set_aside; /* spent beside that, under a larger capacity */
     uint64_t reset_ms;  /* until it is whole, or until a fixed window ends */
     uint64_t window_ms; /* the window's length, or a bucket's time to refill from empty */
     union {
-        uint128_t debt;     /* token bucket */
-        struct span window; /* fixed window */
-        size_t first_live;  /* sliding window */
+        struct bucket bucket; /* token bucket */
+        struct span window;   /* fixed window */
+        size_t first_live;    /* sliding window */
     };
 };
 

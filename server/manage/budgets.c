@@ -44,29 +44,35 @@ static struct text describe_counter(const struct decision *decision, const struc
     return buffer_text(&out);
 }
 
-static struct text describe_source(const struct decision *decision, const struct match *match)
+static struct text describe_source(const struct decision *decision, const struct numbers *numbers)
 {
     const struct caller *caller = &decision->caller;
     struct buffer out = {.arena = decision->arena};
-    bool is_holders = match->source == NUMBERS_OF_HOLDER;
-    const struct account *stored = (is_holders ? caller->holder_record : caller->org_record).stored;
-    if (match->source == NUMBERS_OF_LIMIT)
+    bool is_holders = numbers->source == SOURCE_HOLDER;
+    if (numbers->source == SOURCE_LIMIT)
         return TEXT("the limit");
-    if (match->source == NUMBERS_OF_PLAN)
-        buffer_printf(
-            &out, "plan %.*s",
-            TEXT_ARG((match->limit->scope == SCOPE_ORG ? caller->org_plan : caller->plan)->name));
+    if (numbers->source == SOURCE_PLAN)
+        buffer_printf(&out, "plan %.*s", TEXT_ARG(numbers->plan.plan->name));
     else
         buffer_printf(&out, "%s %.*s (%s)", is_holders ? "holder" : "org",
                       TEXT_ARG(is_holders ? caller->holder : caller->org),
-                      stored && overrides_find(&stored->overrides, match->limit->name, 0) ==
-                                    match->override
-                          ? "stored"
-                          : "file");
-    if (match->override->until_ms)
+                      numbers->is_stored ? "stored" : "file");
+    if (numbers->override->until_ms)
         buffer_printf(&out, " until %s",
-                      timestamp_format(decision->arena, match->override->until_ms).data);
+                      timestamp_format(decision->arena, numbers->override->until_ms).data);
     return buffer_text(&out);
+}
+
+static const char *describe_plan(struct arena *arena, struct chosen_plan chosen)
+{
+    static const char *const sources[] = {
+        [SOURCE_DEFAULT_PLAN] = "the default", [SOURCE_LAPSE] = "the default, after a lapse",
+        [SOURCE_CALL] = "from the call",       [SOURCE_ORG] = "the org's",
+        [SOURCE_HOLDER] = "the holder's",
+    };
+    return chosen.plan
+               ? arena_printf(arena, "%s (%s)", chosen.plan->name.data, sources[chosen.source])
+               : "";
 }
 
 static Budget *describe_limit(struct arena *arena, const struct limit *limit)
@@ -82,7 +88,8 @@ static void describe_numbers(const struct decision *decision, const struct match
                              Budget *budget)
 {
     budget->rate = to_wire(rate_format(decision->arena, &match->rate));
-    budget->source = to_wire(describe_source(decision, match));
+    budget->source = to_wire(describe_source(decision, &match->numbers));
+    budget->plan = to_wire(text_of(describe_plan(decision->arena, match->numbers.plan)));
 }
 
 static Budget *describe_match(const struct decision *decision, struct match *match)
@@ -135,6 +142,8 @@ static const char *missing_value(const struct decision *decision, const struct m
             return "an ip";
         if (part->kind == PER_PATH && !match->hit)
             return "a path";
+        if (part->kind == PER_HOST && !decision->call->host.len)
+            return "a host";
         if (part->kind == PER_ATTRIBUTE && !match_part_value(decision, match, part).size)
             return arena_printf(decision->arena, "the attribute %.*s", TEXT_ARG(part->name));
     }
@@ -212,10 +221,17 @@ static struct text describe_caller(const struct decision *decision)
         buffer_printf(&out, ", key %.*s", TEXT_ARG(caller->key_id));
     if (caller->org.size)
         buffer_printf(&out, ", org %.*s", TEXT_ARG(caller->org));
-    if (caller->plan)
-        buffer_printf(&out, ", plan %.*s", TEXT_ARG(caller->plan->name));
-    if (caller->unknown_plan.size)
-        buffer_printf(&out, " (the plan %.*s is not declared)", TEXT_ARG(caller->unknown_plan));
+    const struct terms *terms = &caller->terms;
+    if (terms->own.plan)
+        buffer_printf(&out, ", plan %.*s", TEXT_ARG(terms->own.plan->name));
+    if (terms->own.source == SOURCE_LAPSE)
+        buffer_printf(&out, " (%s)", terms->lapse);
+    if (terms->unknown_plan.size)
+        buffer_printf(&out, " (the plan %.*s is not declared)", TEXT_ARG(terms->unknown_plan));
+    if (terms->of_org.plan != terms->own.plan)
+        buffer_printf(&out, "; limits per org take %s%s",
+                      terms->of_org.plan ? "the plan " : "no plan",
+                      describe_plan(decision->arena, terms->of_org));
     return buffer_text(&out);
 }
 

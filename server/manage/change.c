@@ -3,6 +3,8 @@
 #include "base/memory.h"
 #include "base/suggest.h"
 #include "base/timestamp.h"
+#include "manage/update.h"
+#include "wire/field.h"
 
 #include <stdlib.h>
 
@@ -28,7 +30,7 @@ void change_begin(struct change *change, struct registry *registry, struct arena
         .arena = arena,
         .wall_ms = wall_ms,
         .accounts = {{.arena = arena}, {.arena = arena}},
-        .key_slots = {.arena = arena},
+        .key_ids = {.arena = arena},
         .key_hashes = {.arena = arena},
     };
 }
@@ -40,41 +42,57 @@ static struct stored_account *find_account(const struct change *change, enum acc
     return staged ? staged : registry_find(change->registry, kind, name);
 }
 
+/* It finds a deleted one too. */
 static struct stored_key *find_stored_key(const struct change *change, struct text hash)
 {
     struct stored_key *staged = map_find(&change->key_hashes, hash);
-    return staged ? staged : map_find(&change->registry->directory->stored.keys, hash);
+    return staged ? staged : registry_find_key(change->registry, hash);
 }
 
 static const struct api_key *find_key_by_hash(const struct change *change, struct text hash)
 {
     const struct stored_key *stored = find_stored_key(change, hash);
-    return stored ? &stored->key : map_find(&change->policy->accounts.keys, hash);
+    return stored && stored->key.holder.size ? &stored->key
+                                             : map_find(&change->policy->accounts.keys, hash);
 }
 
-/* A key that is not revoked. The file and the store may each have one under an id. */
+static bool is_live_under(const struct api_key *key, struct text holder, struct text id)
+{
+    return key && !key->is_revoked && text_equal(key->holder, holder) && text_equal(key->id, id);
+}
+
+/* A stored key that is not revoked. */
+static const struct api_key *find_live_stored_key(const struct change *change, struct text holder,
+                                                  struct text id)
+{
+    struct text wanted = key_holder_and_id(change->arena, holder, id);
+    struct text *name = map_find(&change->key_ids, wanted);
+    name = name ? name : map_find(&change->registry->directory->stored_key_ids, wanted);
+    const struct api_key *key =
+        name ? find_key_by_hash(change, CONTAINER_OF(name, struct api_key, holder_and_id)->hash)
+             : NULL;
+    return is_live_under(key, holder, id) ? key : NULL;
+}
+
+/* The file and the store may each have one under an id. */
 static const struct api_key *find_live_key(const struct change *change, struct text holder,
                                            struct text id)
 {
-    struct text wanted = key_slot(change->arena, holder, id);
-    struct text *slot = map_find(&change->key_slots, wanted);
-    slot = slot ? slot : map_find(&change->registry->key_slots, wanted);
-    const struct api_key *key =
-        slot ? find_key_by_hash(change, CONTAINER_OF(slot, struct stored_key, slot)->key.hash)
-             : NULL;
+    const struct api_key *key = find_live_stored_key(change, holder, id);
     const struct account *account =
         map_find(&change->policy->accounts.by_name[ACCOUNT_HOLDER], holder);
-    for (size_t i = 0; (!key || key->is_revoked) && account && i < account->key_count; i++)
-        if (text_equal(account->keys[i].id, id))
-            key = find_key_by_hash(change, account->keys[i].hash);
-    return key && !key->is_revoked ? key : NULL;
+    for (size_t i = 0; !key && account && i < account->key_count; i++)
+        if (text_equal(account->keys[i].id, id) &&
+            !is_live_under(key = find_key_by_hash(change, account->keys[i].hash), holder, id))
+            key = NULL;
+    return key;
 }
 
 static void index_write(struct change *change, const struct write *write)
 {
     if (write->key) {
-        if (!write->key->key.is_revoked)
-            map_put(&change->key_slots, &write->key->slot);
+        if (write->key->key.holder.size && !write->key->key.is_revoked)
+            map_put(&change->key_ids, &write->key->key.holder_and_id);
         map_put(&change->key_hashes, write->key);
     } else {
         map_put(&change->accounts[write->kind], write->account);
@@ -95,7 +113,7 @@ static void unstage(struct change *change, size_t count)
     for (size_t i = count; i < change->write_count; i++) {
         const struct write *write = &change->writes[i];
         if (write->key) {
-            map_remove(&change->key_slots, write->key->slot);
+            map_remove(&change->key_ids, write->key->key.holder_and_id);
             map_remove(&change->key_hashes, write->key->key.hash);
         } else {
             map_remove(&change->accounts[write->kind], write->account->account.name);
@@ -124,7 +142,7 @@ const char *account_check_names(struct arena *arena, const struct policy *policy
     }
     for (size_t i = 0; i < account->overrides.count; i++) {
         const struct override *override = &account->overrides.items[i];
-        if (override->until_ms && override->until_ms <= wall_ms)
+        if (override_has_lapsed(override, wall_ms))
             continue;
         const struct limit *limit = map_find(&policy->limits_by_name, override->limit);
         if (!limit)
@@ -139,17 +157,12 @@ const char *account_check_names(struct arena *arena, const struct policy *policy
     return NULL;
 }
 
-static enum change_result check_order(struct change *change, const struct stored_account *old,
-                                      const Account *update)
+static bool read_as_of(struct change *change, const Account *write, uint64_t *as_of_ms)
 {
-    uint64_t as_of_ms;
-    change->problem = optional_time_parse(change->arena, "as_of", update->as_of, &as_of_ms);
-    if (change->problem)
-        return CHANGE_INVALID;
-    if (as_of_ms > change->wall_ms + MAX_AS_OF_AHEAD_MS)
-        return refuse(change, CHANGE_INVALID,
-                      "as_of: it is in the future, and would block every write until then");
-    return old && as_of_ms && as_of_ms < old->as_of_ms ? CHANGE_DROPPED : CHANGE_STAGED;
+    change->problem = optional_time_parse(change->arena, "as_of", write->as_of, as_of_ms);
+    if (!change->problem && *as_of_ms > change->wall_ms + MAX_AS_OF_AHEAD_MS)
+        change->problem = "as_of: it is in the future, and would block every write until then";
+    return !change->problem;
 }
 
 static enum change_result stage_account(struct change *change, enum account_kind kind,
@@ -164,6 +177,10 @@ static enum change_result stage_account(struct change *change, enum account_kind
         named.org.size = 0;
     change->problem = account_check_names(
         change->arena, change->policy, change->registry->directory, kind, &named, change->wall_ms);
+    if (named.org.size && staged_org &&
+        !map_find(&change->policy->accounts.by_name[ACCOUNT_ORG], named.org))
+        refuse(change, CHANGE_INVALID, "org: %s has just been deleted",
+               quoted(change->arena, named.org));
     if (change->problem) {
         free(stored);
         return CHANGE_INVALID;
@@ -172,19 +189,24 @@ static enum change_result stage_account(struct change *change, enum account_kind
     return CHANGE_STAGED;
 }
 
-static enum change_result check_key(struct change *change, const struct api_key *key)
+/* An exported key states what was true elsewhere, so it may move, or share its id with one of the
+ * file. */
+static enum change_result check_key(struct change *change, const struct api_key *key,
+                                    bool is_exported)
 {
     struct arena *arena = change->arena;
-    const struct api_key *same_hash = find_key_by_hash(change, key->hash);
-    if (same_hash &&
-        (!text_equal(same_hash->holder, key->holder) || !text_equal(same_hash->id, key->id)))
+    const struct api_key *known = find_key_by_hash(change, key->hash);
+    bool moves =
+        known && (!text_equal(known->holder, key->holder) || !text_equal(known->id, key->id));
+    if (moves && !is_exported)
         return refuse(change, CHANGE_TAKEN, "hash: it is already the key %s of %s",
-                      quoted(arena, same_hash->id), quoted(arena, same_hash->holder));
-    if (same_hash && same_hash->is_revoked && !key->is_revoked)
+                      quoted(arena, known->id), quoted(arena, known->holder));
+    if (known && known->is_revoked && !key->is_revoked)
         return refuse(change, CHANGE_NOT_POSSIBLE,
                       "hash: this key was revoked, and stays so; make a new one");
     /* Replacing a key without a word would cut off its user. */
-    if (!same_hash && !key->is_revoked && find_live_key(change, key->holder, key->id))
+    if ((!known || moves) && !key->is_revoked &&
+        (is_exported ? find_live_stored_key : find_live_key)(change, key->holder, key->id))
         return refuse(change, CHANGE_TAKEN,
                       "id: %s has another key %s already; revoke it, or choose another id",
                       quoted(arena, key->holder), quoted(arena, key->id));
@@ -197,147 +219,246 @@ static enum change_result ensure_holder(struct change *change, const struct api_
     const struct stored_account *old = find_account(change, ACCOUNT_HOLDER, key->holder);
     if (old && (!old->is_deleted || key->is_revoked))
         return CHANGE_STAGED;
+    bool is_in_file = map_find(&change->policy->accounts.by_name[ACCOUNT_HOLDER], key->holder);
     /* A key has no as_of, so it cannot show that it is newer than the deletion. */
     if (old && old->as_of_ms)
         return refuse(change, CHANGE_NOT_POSSIBLE, "holder: %s was deleted; set it again first",
                       quoted(change->arena, key->holder));
-    Account update = RATION__V1__ACCOUNT__INIT;
-    update.name = to_wire(key->holder);
-    return change_set_account(change, ACCOUNT_HOLDER, &update);
+    Account write = RATION__V1__ACCOUNT__INIT;
+    write.name = to_wire(key->holder);
+    change->has_created_holder = !is_in_file;
+    return change_set_account(change, ACCOUNT_HOLDER, &write);
 }
 
-enum change_result change_set_key(struct change *change, const Key *key)
+static bool read_hash(struct change *change, const Key *key, unsigned char bytes[KEY_HASH_BYTES],
+                      struct text *hash)
 {
-    struct stored_key *stored = stored_key_create(change->arena, key, &change->problem);
-    enum change_result result = stored ? check_key(change, &stored->key) : CHANGE_INVALID;
+    const char *problem = key_hash_parse(from_wire(key->hash), bytes);
+    *hash = (struct text){(const char *)bytes, KEY_HASH_BYTES};
+    if (problem)
+        refuse(change, CHANGE_INVALID, "hash: %s", problem);
+    return !problem;
+}
+
+/* What a write to this hash starts from. */
+static Key *describe_known_key(const struct change *change, struct text hash)
+{
+    const struct stored_key *stored = find_stored_key(change, hash);
+    if (stored && stored->key.holder.size)
+        return stored_key_describe(change->arena, stored);
+    const struct api_key *in_file = find_key_by_hash(change, hash);
+    if (in_file)
+        return key_describe(change->arena, in_file);
+    const unsigned char *bytes = (const unsigned char *)hash.data;
+    Key *key = message_new(change->arena, &DESCRIPTOR_OF(key));
+    key->id = to_wire(text_of(arena_printf(change->arena, "key-%02x%02x%02x%02x", bytes[0],
+                                           bytes[1], bytes[2], bytes[3])));
+    return key;
+}
+
+enum change_result change_set_key(struct change *change, const Key *write, Key **result_key)
+{
+    unsigned char bytes[KEY_HASH_BYTES];
+    struct text hash;
+    if (!read_hash(change, write, bytes, &hash))
+        return CHANGE_INVALID;
+    if (write->deleted)
+        return refuse(change, CHANGE_INVALID, "deleted: only an import takes this; revoke the key");
+    Key *key = describe_known_key(change, hash);
+    change->has_created_holder = false;
+    change->problem = key_update(change->arena, key, write);
+    struct stored_key *stored =
+        change->problem ? NULL : stored_key_create(change->arena, key, &change->problem);
+    enum change_result result =
+        stored ? check_key(change, &stored->key, clears_all(write->clear, write->n_clear))
+               : CHANGE_INVALID;
     if (result == CHANGE_STAGED)
         result = ensure_holder(change, &stored->key);
     if (result != CHANGE_STAGED) {
         free(stored);
         return result;
     }
-    const struct stored_key *old = find_stored_key(change, stored->key.hash);
+    const struct stored_key *old = find_stored_key(change, hash);
     stage(change, (struct write){.key = stored}, old ? old->stamp.row : 0);
+    if (result_key)
+        *result_key = message_clone(change->arena, key_describe(change->arena, &stored->key));
     return result;
 }
 
-enum change_result change_set_account(struct change *change, enum account_kind kind,
-                                      const Account *update)
+static enum change_result update_account(struct change *change, enum account_kind kind,
+                                         struct account_update *update)
 {
-    if (kind == ACCOUNT_ORG && (update->org.len || update->n_keys))
-        return refuse(change, CHANGE_INVALID, "%s: only a holder has this",
-                      update->n_keys ? "keys" : "org");
-    const struct stored_account *old = find_account(change, kind, from_wire(update->name));
-    enum change_result result = check_order(change, old, update);
-    if (result != CHANGE_STAGED)
-        return result;
-    /* An export carries what is left of deleted records, but an import deletes nothing. */
-    if (update->deleted && old && !old->is_deleted)
-        return refuse(change, CHANGE_NOT_POSSIBLE, "deleted: this %s exists; delete it first",
-                      account_kind_names[kind]);
-
-    Account *merged = old ? stored_account_describe(change->arena, old)
+    const struct stored_account *old = find_account(change, kind, from_wire(update->write->name));
+    update->arena = change->arena;
+    update->account = old ? stored_account_describe(change->arena, old)
                           : message_new(change->arena, &DESCRIPTOR_OF(account));
-    merged->deleted = update->deleted;
-    change->problem = account_merge(change->arena, merged, update);
+    change->problem = account_update(update);
+    if (change->problem)
+        return CHANGE_INVALID;
+    change->late_fields = update->late_fields;
+    change->n_late_fields = update->is_dropped ? 0 : update->n_late_fields;
+    if (!update->is_dropped)
+        message_set_text(update->account, "deleted", TEXT(""));
+
     size_t count_before = change->write_count;
-    result = change->problem ? CHANGE_INVALID : stage_account(change, kind, merged, old);
-    for (size_t i = 0; result == CHANGE_STAGED && i < update->n_keys; i++) {
+    bool is_news = !update->is_dropped || update->write->n_clear;
+    enum change_result result =
+        is_news ? stage_account(change, kind, update->account, old) : CHANGE_STAGED;
+    for (size_t i = 0; result == CHANGE_STAGED && i < update->key_count; i++) {
         Key key = *update->keys[i];
-        key.holder = update->name;
-        result = change_set_key(change, &key);
+        key.holder = update->write->name;
+        result = change_set_key(change, &key, NULL);
     }
     if (result != CHANGE_STAGED)
         unstage(change, count_before);
-    return result;
+    return result == CHANGE_STAGED && update->is_dropped ? CHANGE_DROPPED : result;
 }
 
-static const struct account *find_member(const struct directory *directory, struct text org)
+enum change_result change_set_account(struct change *change, enum account_kind kind,
+                                      const Account *write)
 {
-    size_t cursor = 0;
-    const struct account *holder;
-    while ((holder = map_next(&directory->stored.by_name[ACCOUNT_HOLDER], &cursor)) &&
-           !text_equal(holder->org, org))
-        continue;
-    return holder;
+    if (kind == ACCOUNT_ORG && (write->org.len || write->n_keys))
+        return refuse(change, CHANGE_INVALID, "%s: only a holder has this",
+                      write->n_keys ? "keys" : "org");
+    if (write->deleted)
+        return refuse(change, CHANGE_NOT_POSSIBLE,
+                      "deleted: only an import takes this; delete the %s",
+                      account_kind_names[kind]);
+    uint64_t as_of_ms;
+    return read_as_of(change, write, &as_of_ms)
+               ? update_account(change, kind, &(struct account_update){.write = write})
+               : CHANGE_INVALID;
 }
 
-/* Returns whether any stay: a revocation outlives its holder. */
-static bool remove_keys(struct change *change, const struct stored_account *holder)
+static const struct account *find_member(const struct change *change, struct text org)
 {
-    bool do_any_stay = false;
-    for (struct stored_key *key = LIST_FIRST(&holder->keys); key; key = LIST_NEXT(key, link)) {
-        if (key->key.is_revoked)
-            do_any_stay = true;
-        else
-            stage(change, (struct write){.key = key, .is_removal = true}, key->stamp.row);
+    const struct map *const sources[] = {
+        &change->accounts[ACCOUNT_HOLDER],
+        &change->registry->directory->stored.by_name[ACCOUNT_HOLDER],
+    };
+    for (size_t i = 0; i < COUNT_OF(sources); i++) {
+        size_t cursor = 0;
+        for (const struct stored_account *holder; (holder = map_next(sources[i], &cursor));)
+            if (text_equal(holder->account.org, org) &&
+                find_account(change, ACCOUNT_HOLDER, holder->account.name) == holder)
+                return &holder->account;
     }
-    return do_any_stay;
+    return NULL;
+}
+
+/* A revocation outlives its holder. */
+static void delete_key(struct change *change, struct text hash)
+{
+    const struct stored_key *old = find_stored_key(change, hash);
+    if (old && (old->key.is_revoked || !old->key.holder.size))
+        return;
+    Key named = RATION__V1__KEY__INIT;
+    named.hash = to_wire(key_hash_format(change->arena, (const unsigned char *)hash.data));
+    stage(change, (struct write){.key = must(stored_key_create_deleted(&named))},
+          old ? old->stamp.row : 0);
+}
+
+static void delete_keys(struct change *change, struct text holder)
+{
+    const struct stored_account *stored = registry_find(change->registry, ACCOUNT_HOLDER, holder);
+    for (const struct stored_key *key = stored ? LIST_FIRST(&stored->keys) : NULL; key;
+         key = LIST_NEXT(key, link))
+        if (!map_find(&change->key_hashes, key->key.hash))
+            delete_key(change, key->key.hash);
+    for (size_t i = change->write_count; i-- > 0;) {
+        const struct stored_key *key = change->writes[i].key;
+        if (key && text_equal(key->key.holder, holder) &&
+            find_stored_key(change, key->key.hash) == key)
+            delete_key(change, key->key.hash);
+    }
+}
+
+enum change_result change_repeat_key_deletion(struct change *change, const Key *named)
+{
+    unsigned char bytes[KEY_HASH_BYTES];
+    struct text hash;
+    if (!read_hash(change, named, bytes, &hash))
+        return CHANGE_INVALID;
+    delete_key(change, hash);
+    return CHANGE_STAGED;
+}
+
+/* The account has been set again since, so only its older fields go. Nothing shows that its keys,
+ * or the fields without an as_of, are older. */
+static enum change_result delete_late(struct change *change, enum account_kind kind,
+                                      const Account *named)
+{
+    Account write = RATION__V1__ACCOUNT__INIT;
+    write.name = named->name;
+    write.as_of = named->as_of;
+    STRING_ADD(change->arena, &write, clear, "*");
+    return update_account(change, kind,
+                          &(struct account_update){.write = &write, .is_late_deletion = true});
+}
+
+enum change_result change_repeat_deletion(struct change *change, enum account_kind kind,
+                                          const Account *named)
+{
+    struct text name = from_wire(named->name);
+    const struct stored_account *old = find_account(change, kind, name);
+    uint64_t as_of_ms;
+    if (!read_as_of(change, named, &as_of_ms))
+        return CHANGE_INVALID;
+    if (old && as_of_ms && as_of_ms < old->as_of_ms)
+        return old->is_deleted ? CHANGE_DROPPED : delete_late(change, kind, named);
+    bool is_last_record =
+        old && !old->is_deleted && !map_find(&change->policy->accounts.by_name[kind], name);
+    const struct account *member =
+        kind == ACCOUNT_ORG && is_last_record ? find_member(change, name) : NULL;
+    if (member)
+        return refuse(change, CHANGE_NOT_POSSIBLE, "the holder %s is still in this org",
+                      quoted(change->arena, member->name));
+    Account remains = RATION__V1__ACCOUNT__INIT;
+    remains.name = named->name;
+    remains.as_of =
+        old && !as_of_ms ? stored_account_describe(change->arena, old)->as_of : named->as_of;
+    message_set_text(&remains, "deleted", TEXT("true"));
+    enum change_result result = stage_account(change, kind, &remains, old);
+    if (result == CHANGE_STAGED && kind == ACCOUNT_HOLDER && old)
+        delete_keys(change, name);
+    return result;
 }
 
 enum change_result change_delete_account(struct change *change, enum account_kind kind,
                                          const Account *named)
 {
-    struct arena *arena = change->arena;
     struct text name = from_wire(named->name);
-    struct stored_account *old = find_account(change, kind, name);
+    const struct stored_account *old = find_account(change, kind, name);
     bool is_in_file = map_find(&change->policy->accounts.by_name[kind], name);
-    enum change_result result = check_order(change, old, named);
-    if (result != CHANGE_STAGED)
-        return result;
     /* With as_of, the deletion may just have overtaken the creation. */
-    if ((!old || old->is_deleted) && (is_in_file || !named->as_of.len))
+    if ((!old || old->is_deleted) && (!named->as_of.len || (is_in_file && !old)))
         return refuse(change, is_in_file ? CHANGE_NOT_POSSIBLE : CHANGE_NOT_FOUND,
                       is_in_file
                           ? "the %s %s is only in the policy file; remove it there, or disable it"
                           : "there is no %s %s",
-                      account_kind_names[kind], quoted(arena, name));
-    const struct account *member =
-        kind == ACCOUNT_ORG && !is_in_file ? find_member(change->registry->directory, name) : NULL;
-    if (member)
-        return refuse(change, CHANGE_NOT_POSSIBLE, "the holder %s is still in this org",
-                      quoted(arena, member->name));
-
-    Account remains = *named;
-    remains.deleted = true;
-    if (old && !remains.as_of.len)
-        remains.as_of = stored_account_describe(arena, old)->as_of;
-    if ((old && remove_keys(change, old)) || remains.as_of.len || !old)
-        return stage_account(change, kind, &remains, old);
-    stage(change, (struct write){.kind = kind, .account = old, .is_removal = true}, old->stamp.row);
-    return CHANGE_STAGED;
-}
-
-static const struct api_key *find_revoked_key(const struct change *change, struct text holder,
-                                              struct text id)
-{
-    const struct stored_account *account = find_account(change, ACCOUNT_HOLDER, holder);
-    const struct stored_key *key = account ? LIST_FIRST(&account->keys) : NULL;
-    while (key && !text_equal(key->key.id, id))
-        key = LIST_NEXT(key, link);
-    return key ? &key->key : NULL;
+                      account_kind_names[kind], quoted(change->arena, name));
+    return change_repeat_deletion(change, kind, named);
 }
 
 enum change_result change_revoke_key(struct change *change, const Key *named, Key **revoked)
 {
-    unsigned char hash[KEY_HASH_BYTES];
-    const char *problem = named->hash.len ? key_hash_parse(from_wire(named->hash), hash) : NULL;
-    if (problem)
-        return refuse(change, CHANGE_INVALID, "hash: %s", problem);
-    struct text holder = from_wire(named->holder);
-    struct text id = from_wire(named->id);
+    unsigned char bytes[KEY_HASH_BYTES];
+    struct text hash, holder = from_wire(named->holder), id = from_wire(named->id);
+    if (named->hash.len && !read_hash(change, named, bytes, &hash))
+        return CHANGE_INVALID;
     const struct api_key *key =
-        named->hash.len ? find_key_by_hash(change, (struct text){(const char *)hash, sizeof hash})
-                        : find_live_key(change, holder, id);
-    if (!key && !named->hash.len)
-        key = find_revoked_key(change, holder, id); /* so that a retry succeeds */
+        named->hash.len ? find_key_by_hash(change, hash) : find_live_key(change, holder, id);
+    if (!key && !named->hash.len) /* a revoked one, so that a retry succeeds */
+        key = directory_find_key_by_id(change->registry->directory, change->arena, holder,
+                                       (struct layers){0}, id);
     enum change_result result =
         key ? CHANGE_STAGED : refuse(change, CHANGE_NOT_FOUND, "there is no such key");
     for (; key && result == CHANGE_STAGED;
          key = named->hash.len ? NULL : find_live_key(change, holder, id)) {
-        *revoked = message_clone(change->arena, key_describe(change->arena, key));
-        (*revoked)->revoked = true;
-        result = change_set_key(change, *revoked);
+        Key write = RATION__V1__KEY__INIT;
+        write.hash = to_wire(key_hash_format(change->arena, key->hash_bytes));
+        write.revoked = true;
+        result = change_set_key(change, &write, revoked);
     }
     return result;
 }

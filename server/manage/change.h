@@ -5,26 +5,34 @@
 
 enum change_result {
     CHANGE_STAGED,
-    CHANGE_DROPPED, /* by as_of */
-    /* From here on, there is a `problem`. */
+    CHANGE_DROPPED, /* by as_of; its time may still be staged */
     CHANGE_INVALID,
     CHANGE_NOT_FOUND,
     CHANGE_TAKEN,
     CHANGE_NOT_POSSIBLE,
 };
 
+static inline bool change_has_problem(enum change_result result)
+{
+    return result != CHANGE_STAGED && result != CHANGE_DROPPED;
+}
+
 struct change {
     struct registry *registry;
     const struct policy *policy;
     struct arena *arena;
     uint64_t wall_ms;
+    /* Of the last edit. */
     const char *problem;
+    ProtobufCBinaryData *late_fields;
+    size_t n_late_fields;
+    bool has_created_holder;
 
     struct write *writes;
     size_t write_count;
     /* What the writes so far would make. */
     struct map accounts[ACCOUNT_KINDS];
-    struct map key_slots;
+    struct map key_ids;
     struct map key_hashes;
 };
 
@@ -35,10 +43,14 @@ void change_begin(struct change *change, struct registry *registry, struct arena
 /* Each stages all that it is asked, or nothing. */
 enum change_result change_set_account(struct change *change, enum account_kind kind,
                                       const Account *update);
-enum change_result change_set_key(struct change *change, const Key *key);
-/* These two are the only edit of their change. */
+/* `*stored`, unless that is NULL, gets the key as it will be. */
+enum change_result change_set_key(struct change *change, const Key *write, Key **stored);
 enum change_result change_delete_account(struct change *change, enum account_kind kind,
                                          const Account *named);
+/* These two repeat a deletion from an export, and so need nothing to be there. */
+enum change_result change_repeat_deletion(struct change *change, enum account_kind kind,
+                                          const Account *named);
+enum change_result change_repeat_key_deletion(struct change *change, const Key *named);
 enum change_result change_revoke_key(struct change *change, const Key *named, Key **revoked);
 
 /* Either ends it. See registry_write. */

@@ -57,7 +57,7 @@ static bool may_be_hidden(const struct directory *directory, enum account_kind k
 }
 
 void impact_hidden(struct findings *findings, const struct directory *directory,
-                   const struct policy *policy)
+                   const struct policy *policy, uint64_t wall_ms)
 {
     for (enum account_kind kind = 0; kind < ACCOUNT_KINDS; kind++) {
         size_t cursor = 0;
@@ -67,7 +67,7 @@ void impact_hidden(struct findings *findings, const struct directory *directory,
                 continue;
             struct arena scratch = {0};
             const AccountView *view =
-                account_view(&scratch, directory, policy, kind, account->name, 0);
+                account_view(&scratch, directory, policy, kind, account->name, wall_ms);
             for (size_t i = 0; i < view->n_values; i++) {
                 const Ration__V1__Value *value = view->values[i];
                 if (value->hides.len)

@@ -16,7 +16,7 @@ void impact_orphans(struct findings *findings, const struct directory *directory
                     const struct policy *policy, uint64_t wall_ms);
 /* Values of `policy` that stored ones hide. */
 void impact_hidden(struct findings *findings, const struct directory *directory,
-                   const struct policy *policy);
+                   const struct policy *policy, uint64_t wall_ms);
 
 void impact_changes(struct findings *findings, const struct policy *old, const struct policy *new);
 void impact_fresh_counters(struct findings *findings, const struct policy *old,

@@ -4,9 +4,6 @@
 
 #include <stdlib.h>
 
-/* A position in a scan is a table and a row. */
-#define ROW_BITS 56
-
 struct scan {
     struct registry *registry;
     struct arena *arena;
@@ -38,13 +35,13 @@ struct stored_account *registry_find(const struct registry *registry, enum accou
 struct stored_key *registry_find_key(const struct registry *registry, struct text hash)
 {
     struct stored_key *found = map_find(&registry->directory->stored.keys, hash);
-    return found ? found : map_find(&registry->removed_keys, hash);
+    return found ? found : map_find(&registry->deleted_keys, hash);
 }
 
 size_t registry_count(const struct registry *registry)
 {
     const struct accounts *stored = &registry->directory->stored;
-    size_t count = stored->keys.count + registry->removed_keys.count;
+    size_t count = stored->keys.count + registry->deleted_keys.count;
     for (int kind = 0; kind < ACCOUNT_KINDS; kind++)
         count += stored->by_name[kind].count + registry->deleted[kind].count;
     return count;
@@ -69,19 +66,25 @@ static void publish_account(struct registry *registry, const struct write *write
     struct stored_account *old = registry_find(registry, write->kind, name);
     struct map *live = &registry->directory->stored.by_name[write->kind];
     struct map *deleted = &registry->deleted[write->kind];
-    if (!write->is_removal) {
-        account->keys.lh_first = old ? LIST_FIRST(&old->keys) : NULL;
-        if (!LIST_EMPTY(&account->keys))
-            LIST_FIRST(&account->keys)->link.le_prev = &account->keys.lh_first;
-        for (struct stored_key *key = LIST_FIRST(&account->keys); key; key = LIST_NEXT(key, link))
-            attach(key, account);
-        map_put(account->is_deleted ? deleted : live, account);
-    }
-    if (write->is_removal || account->is_deleted)
-        map_remove(live, name);
-    if (write->is_removal || !account->is_deleted)
-        map_remove(deleted, name);
+    account->keys.lh_first = old ? LIST_FIRST(&old->keys) : NULL;
+    if (!LIST_EMPTY(&account->keys))
+        LIST_FIRST(&account->keys)->link.le_prev = &account->keys.lh_first;
+    for (struct stored_key *key = LIST_FIRST(&account->keys); key; key = LIST_NEXT(key, link))
+        attach(key, account);
+    map_put(account->is_deleted ? deleted : live, account);
+    map_remove(account->is_deleted ? live : deleted, name);
     retire(retired, old);
+}
+
+/* A reader never finds the id missing between the old key and the new one. */
+static void index_by_id(struct map *ids, struct api_key *key, const struct api_key *old)
+{
+    struct text *name = key ? map_find(ids, key->holder_and_id) : NULL;
+    const struct api_key *other = name ? CONTAINER_OF(name, struct api_key, holder_and_id) : NULL;
+    if (key && (!key->is_revoked || !other || other == old || other->is_revoked))
+        map_put(ids, &key->holder_and_id);
+    if (old && map_find(ids, old->holder_and_id) == &old->holder_and_id)
+        map_remove(ids, old->holder_and_id);
 }
 
 /* False if the key has no holder's record to belong to. */
@@ -89,7 +92,7 @@ static bool publish_key(struct registry *registry, const struct write *write,
                         struct buffer *retired)
 {
     struct stored_key *key = write->key;
-    bool is_live = !write->is_removal && key->key.holder.size;
+    bool is_live = key->key.holder.size;
     struct stored_account *holder =
         is_live ? registry_find(registry, ACCOUNT_HOLDER, key->key.holder) : NULL;
     if (is_live && !holder)
@@ -98,17 +101,15 @@ static bool publish_key(struct registry *registry, const struct write *write,
         attach(key, holder);
     struct map *by_hash = &registry->directory->stored.keys;
     struct stored_key *old = holder ? map_put(by_hash, key) : map_remove(by_hash, key->key.hash);
-    if (old && map_find(&registry->key_slots, old->slot) == &old->slot)
-        map_remove(&registry->key_slots, old->slot);
+    index_by_id(&registry->directory->stored_key_ids, holder ? &key->key : NULL,
+                old ? &old->key : NULL);
     if (old)
         LIST_REMOVE(old, link);
-    if (holder && !key->key.is_revoked)
-        map_put(&registry->key_slots, &key->slot);
     if (holder)
         LIST_INSERT_HEAD(&holder->keys, key, link);
     retire(retired, old);
-    retire(retired, key->key.holder.size ? map_remove(&registry->removed_keys, key->key.hash)
-                                         : map_put(&registry->removed_keys, key));
+    retire(retired, key->key.holder.size ? map_remove(&registry->deleted_keys, key->key.hash)
+                                         : map_put(&registry->deleted_keys, key));
     return true;
 }
 
@@ -126,8 +127,6 @@ static struct row row_of(struct arena *arena, const struct write *write, uint64_
     int table = write->key                      ? TABLE_KEYS
                 : write->kind == ACCOUNT_HOLDER ? TABLE_HOLDERS
                                                 : TABLE_ORGS;
-    if (write->is_removal)
-        return (struct row){table, .removed = write_stamp(write)->row};
     struct arena scratch = {0};
     const Record *record = write_describe(&scratch, write);
     struct text value = message_bytes(arena, record->key   ? (void *)record->key
@@ -159,10 +158,11 @@ int registry_write(struct registry *registry, const struct write *writes, size_t
 {
     struct arena arena = {0};
     struct row *rows = ARENA_NEW(&arena, struct row, count);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; registry->folder && i < count; i++)
         rows[i] = row_of(&arena, &writes[i], 0);
-    int error =
-        database_write(registry->folder->database, write_rows, &(struct writing){rows, count});
+    int error = registry->folder ? database_write(registry->folder->database, write_rows,
+                                                  &(struct writing){rows, count})
+                                 : 0;
     arena_free(&arena);
     for (size_t i = 0; !error && i < count; i++)
         publish(registry, &writes[i], retired);
@@ -202,8 +202,8 @@ void registry_reclaim(struct registry *registry, struct buffer *retired)
         map_reclaim(&registry->deleted[kind]);
     }
     map_reclaim(&registry->directory->stored.keys);
-    map_reclaim(&registry->removed_keys);
-    map_reclaim(&registry->key_slots);
+    map_reclaim(&registry->deleted_keys);
+    map_reclaim(&registry->directory->stored_key_ids);
 }
 
 static Record *decode_row(struct arena *arena, int table, uint64_t row, struct text value)
@@ -250,7 +250,7 @@ static int load_rows(struct database_txn *txn, void *registry)
 bool registry_load(struct registry *registry, struct directory *directory, struct folder *folder)
 {
     *registry = (struct registry){.directory = directory, .folder = folder};
-    return folder_load(folder, load_rows, registry);
+    return !folder || folder_load(folder, load_rows, registry);
 }
 
 static void free_items(struct map *map)
@@ -270,8 +270,8 @@ void registry_free(struct registry *registry)
         free_items(&registry->deleted[kind]);
     }
     free_items(&registry->directory->stored.keys);
-    free_items(&registry->removed_keys);
-    map_free(&registry->key_slots);
+    free_items(&registry->deleted_keys);
+    map_free(&registry->directory->stored_key_ids);
     arena_free(&registry->unsaved_arena);
 }
 
@@ -280,7 +280,7 @@ static int scan_row(void *context, struct text key, struct text value)
     struct scan *scan = context;
     uint64_t row = database_key_number(key);
     if (scan->rows->n_changes == scan->most) {
-        scan->position = (uint64_t)scan->table << ROW_BITS | row;
+        scan->position = (uint64_t)scan->table << REGISTRY_ROW_BITS | row;
         return DATABASE_STOP;
     }
     Ration__V1__Change *change =
@@ -293,15 +293,14 @@ static int scan_row(void *context, struct text key, struct text value)
 static int scan_rows(struct database_txn *txn, void *context)
 {
     struct scan *scan = context;
-    uint64_t first_row = scan->position & ((1ULL << ROW_BITS) - 1);
-    scan->table = MAX((int)(scan->position >> ROW_BITS), TABLE_ORGS);
-    scan->position = 0;
-    int error = 0;
-    for (uint64_t storage; !error && !scan->position && scan->table <= TABLE_KEYS;
-         scan->table++, first_row = 0)
-        error = database_scan(txn, scan->table, database_number_key(first_row, &storage), scan_row,
-                              scan);
-    return error;
+    uint64_t storage, first_row = scan->position & ((1ULL << REGISTRY_ROW_BITS) - 1);
+    scan->table = MAX((int)(scan->position >> REGISTRY_ROW_BITS), TABLE_ORGS);
+    scan->position =
+        scan->table < TABLE_KEYS ? (uint64_t)(scan->table + 1) << REGISTRY_ROW_BITS : 0;
+    return scan->table > TABLE_KEYS
+               ? 0
+               : database_scan(txn, scan->table, database_number_key(first_row, &storage), scan_row,
+                               scan);
 }
 
 int registry_scan(struct registry *registry, struct arena *arena, uint64_t *position, size_t most,

@@ -1,5 +1,6 @@
 /* The stored accounts and keys: numbered rows in LMDB, all of them also in the directory. New rows
- * go at the end, which keeps a large import sequential on disk. One thread at a time. */
+ * go at the end, which keeps a large import sequential on disk. What is deleted leaves a
+ * record that says so, for exports and for other copies. One thread at a time. */
 #pragma once
 
 #include "directory/directory.h"
@@ -8,11 +9,10 @@
 
 struct registry {
     struct directory *directory;
-    struct folder *folder;
+    struct folder *folder; /* NULL to keep nothing */
     /* Deciding threads never look at what follows. */
     struct map deleted[ACCOUNT_KINDS];
-    struct map removed_keys;
-    struct map key_slots; /* the `slot` of each key that is not revoked */
+    struct map deleted_keys;
     uint64_t last_row;
 
     /* In the directory, but not yet on disk. */
@@ -45,6 +45,10 @@ bool registry_put(struct registry *registry, const struct write *write, uint64_t
                   struct buffer *retired);
 int registry_save(struct registry *registry);
 
-/* The rows on disk from `*position`, which starts at 0 and is 0 again after the last. */
+/* A position in a scan is a table and a row. */
+#define REGISTRY_ROW_BITS 56
+
+/* The rows on disk from `*position`, which starts at 0 and is 0 again after the last. A page ends
+ * with its table. */
 int registry_scan(struct registry *registry, struct arena *arena, uint64_t *position, size_t most,
                   Changes *rows);

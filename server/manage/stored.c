@@ -6,7 +6,9 @@
 #include "base/timestamp.h"
 #include "decide/call.h"
 #include "policy/rate_text.h"
+#include "wire/field.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 static struct text copy_to(char **space, ProtobufCBinaryData text)
@@ -53,52 +55,79 @@ static const char *parse_override(struct arena *arena, const OverrideEntry *entr
     return optional_time_parse(arena, field, entry->value->until, &override->until_ms);
 }
 
-static const char *fill_account(struct arena *arena, const Account *message,
-                                struct stored_account *stored)
+static const char *fill_field(struct arena *arena, const Account *message,
+                              const struct account_field *field, struct account *account,
+                              char **space)
+{
+    struct text value = message_get_text(message, field->name);
+    void *member = account_member(account, field);
+    if (field->type == FIELD_TIME)
+        return optional_time_parse(arena, field->name, to_wire(value), member);
+    if (field->type != FIELD_SETTING)
+        *(struct text *)member = copy_to(space, to_wire(value));
+    else if (value.size)
+        *(enum setting *)member = text_is(value, "true") ? SETTING_ON : SETTING_OFF;
+    return field->type == FIELD_TEXT ? check_name(arena, field->name, to_wire(value), false) : NULL;
+}
+
+static const char *fill_account(struct arena *arena, const Account *message, struct text extras,
+                                struct stored_account *stored, const char *end)
 {
     struct account *account = &stored->account;
     account->overrides = (struct overrides){(struct override *)(stored + 1), message->n_limits};
     char *space = (char *)(account->overrides.items + message->n_limits);
     account->name = copy_to(&space, message->name);
-    account->org = copy_to(&space, message->org);
-    account->plan = copy_to(&space, message->plan);
-    account->subscription = copy_to(&space, message->subscription);
-    account->gives_disabled = message->has_disabled_case == GIVES_DISABLED;
-    account->is_disabled = message->disabled;
+    stored->extras = copy_to(&space, to_wire(extras));
     stored->is_deleted = message->deleted;
 
     const char *problem = check_name(arena, "name", message->name, true);
-    if (!problem)
-        problem = check_name(arena, "subscription", message->subscription, false);
-    if (!problem)
-        problem =
-            optional_time_parse(arena, "paid_until", message->paid_until, &account->paid_until_ms);
+    for (size_t i = 0; !problem && i < ACCOUNT_FIELD_COUNT; i++)
+        problem = fill_field(arena, message, &account_fields[i], account, &space);
     if (!problem)
         problem = optional_time_parse(arena, "as_of", message->as_of, &stored->as_of_ms);
     for (size_t i = 0; !problem && i < message->n_limits; i++) {
         account->overrides.items[i].limit = copy_to(&space, message->limits[i]->key);
         problem = parse_override(arena, message->limits[i], &account->overrides.items[i]);
     }
+    assert(space <= end);
     overrides_sort(&account->overrides);
     return problem;
+}
+
+static struct text account_extras(struct arena *arena, const Account *message)
+{
+    Account extras = {.base = message->base,
+                      .n_as_of_by_field = message->n_as_of_by_field,
+                      .as_of_by_field = message->as_of_by_field};
+    for (size_t i = 0; i < message->n_limits; i++)
+        if (message->limits[i]->value && message->limits[i]->value->base.n_unknown_fields)
+            *ARENA_PUSH(arena, extras.limits, extras.n_limits) = message->limits[i];
+    return extras.base.n_unknown_fields || extras.n_as_of_by_field || extras.n_limits
+               ? message_bytes(arena, &extras)
+               : TEXT("");
 }
 
 struct stored_account *stored_account_create(struct arena *scratch, const Account *message,
                                              const char **problem)
 {
-    size_t size =
-        message->name.len + message->org.len + message->plan.len + message->subscription.len;
+    struct text extras = account_extras(scratch, message);
+    size_t size = sizeof(struct stored_account) + message->name.len + extras.size;
+    for (const struct account_field *field = account_fields;
+         field < account_fields + ACCOUNT_FIELD_COUNT; field++)
+        if (field->type != FIELD_TIME && field->type != FIELD_SETTING)
+            size += message_get_text(message, field->name).size;
     for (size_t i = 0; i < message->n_limits; i++)
         size += sizeof(struct override) + message->limits[i]->key.len;
-    struct stored_account *stored = must(calloc(1, sizeof *stored + size));
-    *problem = fill_account(scratch, message, stored);
+    struct stored_account *stored = must(calloc(1, size));
+    *problem = fill_account(scratch, message, extras, stored, (char *)stored + size);
     if (!*problem)
         return stored;
     free(stored);
     return NULL;
 }
 
-static const char *fill_key(struct arena *arena, const Key *message, struct stored_key *stored)
+static const char *fill_key(struct arena *arena, const Key *message, struct text extras,
+                            struct stored_key *stored, const char *end)
 {
     struct api_key *key = &stored->key;
     key->attributes = (struct attribute *)(stored + 1);
@@ -107,7 +136,8 @@ static const char *fill_key(struct arena *arena, const Key *message, struct stor
     key->holder = copy_to(&space, message->holder);
     space++;
     key->id = copy_to(&space, message->id);
-    stored->slot = (struct text){key->holder.data, key->holder.size + 1 + key->id.size};
+    stored->extras = copy_to(&space, to_wire(extras));
+    key->holder_and_id = (struct text){key->holder.data, key->holder.size + 1 + key->id.size};
     key->hash = (struct text){(const char *)key->hash_bytes, KEY_HASH_BYTES};
     key->is_disabled = message->disabled;
     key->is_revoked = message->revoked;
@@ -126,6 +156,7 @@ static const char *fill_key(struct arena *arena, const Key *message, struct stor
         if (!problem)
             problem = name_check(arena, "attributes", key->attributes[i].value);
     }
+    assert(space <= end);
     return problem ? problem
                    : optional_time_parse(arena, "expires", message->expires, &key->expires_ms);
 }
@@ -133,19 +164,23 @@ static const char *fill_key(struct arena *arena, const Key *message, struct stor
 struct stored_key *stored_key_create(struct arena *scratch, const Key *message,
                                      const char **problem)
 {
-    size_t size = message->holder.len + 1 + message->id.len;
+    struct text extras = message->base.n_unknown_fields
+                             ? message_bytes(scratch, &(Key){.base = message->base})
+                             : TEXT("");
+    size_t size =
+        sizeof(struct stored_key) + message->holder.len + 1 + message->id.len + extras.size;
     for (size_t i = 0; i < message->n_attributes; i++)
         size += sizeof(struct attribute) + message->attributes[i]->key.len +
                 message->attributes[i]->value.len;
-    struct stored_key *stored = must(calloc(1, sizeof *stored + size));
-    *problem = fill_key(scratch, message, stored);
+    struct stored_key *stored = must(calloc(1, size));
+    *problem = fill_key(scratch, message, extras, stored, (char *)stored + size);
     if (!*problem)
         return stored;
     free(stored);
     return NULL;
 }
 
-struct stored_key *stored_key_create_removed(const Key *message)
+struct stored_key *stored_key_create_deleted(const Key *message)
 {
     struct stored_key *stored = must(calloc(1, sizeof *stored));
     stored->key.hash = (struct text){(const char *)stored->key.hash_bytes, KEY_HASH_BYTES};
@@ -153,15 +188,6 @@ struct stored_key *stored_key_create_removed(const Key *message)
         return stored;
     free(stored);
     return NULL;
-}
-
-struct text key_slot(struct arena *arena, struct text holder, struct text id)
-{
-    struct buffer slot = {.arena = arena};
-    buffer_add(&slot, holder);
-    buffer_add_char(&slot, '\0');
-    buffer_add(&slot, id);
-    return buffer_text(&slot);
 }
 
 static ProtobufCBinaryData optional_time(struct arena *arena, uint64_t time_ms)
@@ -173,12 +199,9 @@ Account *account_describe(struct arena *arena, const struct account *account)
 {
     Account *message = message_new(arena, &DESCRIPTOR_OF(account));
     message->name = to_wire(account->name);
-    message->org = to_wire(account->org);
-    message->plan = to_wire(account->plan);
-    message->subscription = to_wire(account->subscription);
-    message->paid_until = optional_time(arena, account->paid_until_ms);
-    message->has_disabled_case = account->gives_disabled ? GIVES_DISABLED : 0;
-    message->disabled = account->is_disabled;
+    for (const struct account_field *field = account_fields;
+         field < account_fields + ACCOUNT_FIELD_COUNT; field++)
+        message_set_text(message, field->name, account_field_format(arena, account, field));
     for (size_t i = 0; i < account->overrides.count; i++) {
         const struct override *override = &account->overrides.items[i];
         OverrideEntry *entry =
@@ -192,12 +215,30 @@ Account *account_describe(struct arena *arena, const struct account *account)
     return message;
 }
 
+static void *decode_extras(struct arena *arena, const ProtobufCMessageDescriptor *descriptor,
+                           struct text extras)
+{
+    const char *problem;
+    return must(message_decode(arena, descriptor, extras, &problem));
+}
+
 Account *stored_account_describe(struct arena *arena, const struct stored_account *stored)
 {
     Account *message = account_describe(arena, &stored->account);
     message->as_of = optional_time(arena, stored->as_of_ms);
-    message->has_deleted_case = stored->is_deleted ? GIVES_DELETED : 0;
-    message->deleted = stored->is_deleted;
+    if (stored->is_deleted)
+        message_set_text(message, "deleted", TEXT("true"));
+    if (!stored->extras.size)
+        return message;
+    const Account *extras = decode_extras(arena, &DESCRIPTOR_OF(account), stored->extras);
+    const struct overrides *overrides = &stored->account.overrides;
+    message->base = extras->base;
+    message->as_of_by_field = extras->as_of_by_field;
+    message->n_as_of_by_field = extras->n_as_of_by_field;
+    for (size_t i = 0; i < extras->n_limits; i++) {
+        const struct override *own = overrides_find(overrides, entry_key(extras->limits[i]), 0);
+        message->limits[own - overrides->items]->value->base = extras->limits[i]->value->base;
+    }
     return message;
 }
 
@@ -208,10 +249,10 @@ Key *key_describe(struct arena *arena, const struct api_key *key)
     message->id = to_wire(key->id);
     message->hash = to_wire(key_hash_format(arena, key->hash_bytes));
     message->expires = optional_time(arena, key->expires_ms);
-    message->disabled = key->is_disabled;
+    message_set_text(message, "disabled", key->is_disabled ? TEXT("true") : TEXT("false"));
     message->revoked = key->is_revoked;
     for (size_t i = 0; i < key->attribute_count; i++) {
-        Ration__V1__Key__AttributesEntry *entry =
+        KeyAttribute *entry =
             MESSAGE_ADD(arena, message, attributes, DESCRIPTOR_OF(key__attributes_entry));
         entry->key = to_wire(key->attributes[i].name);
         entry->value = to_wire(key->attributes[i].value);
@@ -219,66 +260,10 @@ Key *key_describe(struct arena *arena, const struct api_key *key)
     return message;
 }
 
-static void remove_override(Account *account, struct text limit)
+Key *stored_key_describe(struct arena *arena, const struct stored_key *stored)
 {
-    size_t kept = 0;
-    for (size_t i = 0; i < account->n_limits; i++)
-        if (!text_equal(from_wire(account->limits[i]->key), limit))
-            account->limits[kept++] = account->limits[i];
-    account->n_limits = kept;
-}
-
-static bool clear_field(Account *account, struct text field)
-{
-    if (text_is(field, "org"))
-        account->org.len = 0;
-    else if (text_is(field, "plan"))
-        account->plan.len = 0;
-    else if (text_is(field, "subscription"))
-        account->subscription.len = 0;
-    else if (text_is(field, "paid_until") || text_is(field, "paidUntil") ||
-             text_is(field, "paid-until"))
-        account->paid_until.len = 0;
-    else if (text_is(field, "disabled"))
-        account->has_disabled_case = account->disabled = 0;
-    else if (text_is(field, "limits"))
-        account->n_limits = 0;
-    else if (text_take_prefix(&field, "limits."))
-        remove_override(account, field);
-    else
-        return false;
-    return true;
-}
-
-static void set_if_given(ProtobufCBinaryData *field, ProtobufCBinaryData value)
-{
-    if (value.len)
-        *field = value;
-}
-
-const char *account_merge(struct arena *arena, Account *account, const Account *update)
-{
-    if (update->n_limits > MAX_LIMITS || update->n_clear > MAX_LIMITS)
-        return arena_printf(arena, "limits: more than %d entries", MAX_LIMITS);
-    for (size_t i = 0; i < update->n_clear; i++)
-        if (!clear_field(account, from_wire(update->clear[i])))
-            return arena_printf(arena,
-                                "clear: %s is not one of org, plan, subscription, paid_until, "
-                                "disabled, limits and limits.NAME",
-                                quoted(arena, from_wire(update->clear[i])));
-    account->name = update->name;
-    set_if_given(&account->org, update->org);
-    set_if_given(&account->plan, update->plan);
-    set_if_given(&account->subscription, update->subscription);
-    set_if_given(&account->paid_until, update->paid_until);
-    set_if_given(&account->as_of, update->as_of);
-    if (update->has_disabled_case) {
-        account->has_disabled_case = GIVES_DISABLED;
-        account->disabled = update->disabled;
-    }
-    for (size_t i = 0; i < update->n_limits; i++) {
-        remove_override(account, from_wire(update->limits[i]->key));
-        *ARENA_PUSH(arena, account->limits, account->n_limits) = update->limits[i];
-    }
-    return NULL;
+    Key *message = key_describe(arena, &stored->key);
+    if (stored->extras.size)
+        message->base = ((Key *)decode_extras(arena, &DESCRIPTOR_OF(key), stored->extras))->base;
+    return message;
 }

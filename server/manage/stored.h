@@ -12,10 +12,10 @@ struct stamp {
     uint32_t mark; /* see merge.h */
 };
 
-/* With no holder, it is what a removed key leaves in a replica's registry. */
+/* With no holder, it is what is left of a deleted key. */
 struct stored_key {
     struct api_key key;
-    struct text slot; /* its holder, a NUL and its id */
+    struct text extras; /* see stored_account */
     struct stamp stamp;
     LIST_ENTRY(stored_key) link;
 };
@@ -23,7 +23,10 @@ struct stored_key {
 struct stored_account {
     struct account account;
     struct stamp stamp;
-    uint64_t as_of_ms;
+    uint64_t as_of_ms; /* the latest */
+    /* An encoded message of what no decision reads: each field's as_of, and the fields of a later
+     * version, which this one has to keep. */
+    struct text extras;
     bool is_deleted;
     LIST_HEAD(, stored_key) keys;
 };
@@ -35,18 +38,14 @@ struct stored_key *stored_key_create(struct arena *scratch, const Key *message,
                                      const char **problem);
 
 /* NULL if the hash is wrong. */
-struct stored_key *stored_key_create_removed(const Key *message);
+struct stored_key *stored_key_create_deleted(const Key *message);
 
 /* An empty text gives 0. Returns what is wrong, or NULL. */
 const char *optional_time_parse(struct arena *arena, const char *field, ProtobufCBinaryData text,
                                 uint64_t *time_ms);
 
-struct text key_slot(struct arena *arena, struct text holder, struct text id);
-
 /* These borrow from what they describe. An account comes without its keys. */
 Account *account_describe(struct arena *arena, const struct account *account);
 Account *stored_account_describe(struct arena *arena, const struct stored_account *stored);
 Key *key_describe(struct arena *arena, const struct api_key *key);
-
-/* Removes what `update` clears, then sets what it gives. Returns what is wrong, or NULL. */
-const char *account_merge(struct arena *arena, Account *account, const Account *update);
+Key *stored_key_describe(struct arena *arena, const struct stored_key *stored);

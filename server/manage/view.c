@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/timestamp.h"
 #include "decide/caller.h"
+#include "policy/rate_text.h"
 
 #include <stdlib.h>
 
@@ -10,68 +11,182 @@ typedef Ration__V1__Value Value;
 
 struct viewing {
     struct arena *arena;
-    AccountView *view;
-    struct map by_field;
-    const char *source;
+    const struct policy *policy;
     uint64_t wall_ms;
+    struct layers layers;
+    struct caller caller; /* the holder; or for an org, a member with no record of its own */
+    AccountView *view;
 };
 
-struct named_value {
-    struct text field;
-    Value *value;
-};
+static bool is_given(struct arena *arena, const struct account *account,
+                     const struct account_field *field)
+{
+    return account && account_field_format(arena, account, field).size;
+}
 
-/* Over an earlier one of the same field. */
-static void add_value(struct viewing *viewing, const char *prefix, struct text name,
-                      struct text text)
+/* The override that a view shows: the one in force, or else one that has lapsed. */
+static const struct override *shown_override(struct layers layers, struct text limit,
+                                             uint64_t wall_ms, bool *is_stored)
+{
+    const struct override *override = layers_find_override(layers, limit, wall_ms, is_stored);
+    return override ? override : layers_find_override(layers, limit, 0, is_stored);
+}
+
+/* The stored fields over the file's. */
+static struct account in_effect(struct arena *arena, struct layers layers, uint64_t wall_ms)
+{
+    struct account account = layers.stored ? *layers.stored : *layers.file;
+    if (!layers.stored || !layers.file)
+        return account;
+    for (const struct account_field *field = account_fields;
+         field < account_fields + ACCOUNT_FIELD_COUNT; field++)
+        if (!is_given(arena, layers.stored, field))
+            memcpy(account_member(&account, field), account_member(layers.file, field),
+                   field->size);
+    account.overrides = (struct overrides){0};
+    const struct account *const sources[] = {layers.stored, layers.file};
+    for (size_t i = 0; i < COUNT_OF(sources); i++) {
+        const struct overrides *own = &sources[i]->overrides;
+        bool is_stored;
+        for (size_t j = 0; j < own->count; j++)
+            if (shown_override(layers, own->items[j].limit, wall_ms, &is_stored) == &own->items[j])
+                *ARENA_PUSH(arena, account.overrides.items, account.overrides.count) =
+                    own->items[j];
+    }
+    overrides_sort(&account.overrides);
+    return account;
+}
+
+static Account *describe_in_effect(struct arena *arena, struct layers layers,
+                                   const struct account *account)
+{
+    Account *message = account_describe(arena, account);
+    uint64_t as_of_ms =
+        layers.stored ? ((const struct stored_account *)layers.stored)->as_of_ms : 0;
+    if (as_of_ms)
+        message->as_of = to_wire(timestamp_format(arena, as_of_ms));
+    return message;
+}
+
+static void add_value(struct viewing *viewing, const char *field, struct text text,
+                      const char *source, struct text in_file)
 {
     if (!text.size)
         return;
+    Value *value = MESSAGE_ADD(viewing->arena, viewing->view, values, DESCRIPTOR_OF(value));
+    value->field = to_wire(text_of(field));
+    value->value = to_wire(text);
+    value->source = to_wire(text_of(source));
+    value->hides = to_wire(text_equal(text, in_file) ? TEXT("") : in_file);
+}
+
+#define ADD_NOTE(viewing, ...)                           \
+    STRING_ADD((viewing)->arena, (viewing)->view, notes, \
+               arena_printf((viewing)->arena, __VA_ARGS__))
+
+/* False if the plan in effect is the record's own, which is shown as any other field. */
+static bool add_other_plan(struct viewing *viewing, enum account_kind kind)
+{
+    const struct chosen_plan *chosen = &viewing->caller.terms.own;
+    if (chosen->source == (kind == ACCOUNT_HOLDER ? SOURCE_HOLDER : SOURCE_ORG))
+        return false;
+    add_value(viewing, "plan", chosen->plan ? chosen->plan->name : TEXT(""),
+              chosen->source == SOURCE_ORG
+                  ? arena_printf(viewing->arena, "org %.*s", TEXT_ARG(viewing->caller.org))
+                  : "default_plan",
+              TEXT(""));
+    return true;
+}
+
+static void add_fields(struct viewing *viewing, enum account_kind kind,
+                       const struct account *account)
+{
     struct arena *arena = viewing->arena;
-    struct text field = text_of(arena_printf(arena, "%s%.*s", prefix, TEXT_ARG(name)));
-    struct named_value *named = map_find(&viewing->by_field, field);
-    if (!named) {
-        named = ARENA_NEW(arena, struct named_value, 1);
-        *named = (struct named_value){
-            field, MESSAGE_ADD(arena, viewing->view, values, DESCRIPTOR_OF(value))};
-        map_put(&viewing->by_field, named);
-    } else if (!text_equal(from_wire(named->value->value), text)) {
-        named->value->hides = named->value->value;
+    const struct account *file = viewing->layers.file;
+    for (const struct account_field *field = account_fields;
+         field < account_fields + ACCOUNT_FIELD_COUNT; field++)
+        if (field->type != FIELD_PLAN_NAME || !add_other_plan(viewing, kind))
+            add_value(viewing, field->name, account_field_format(arena, account, field),
+                      is_given(arena, viewing->layers.stored, field) ? "stored" : "file",
+                      account_field_format(arena, file ? file : &no_account, field));
+}
+
+static struct text summarise_override(const struct viewing *viewing,
+                                      const struct override *override)
+{
+    struct buffer out = {.arena = viewing->arena};
+    buffer_add(&out, rate_format(viewing->arena, &override->rate));
+    if (override->rate.capacity)
+        buffer_printf(&out, ", burst %lu", override->rate.capacity);
+    if (override->until_ms)
+        buffer_printf(&out, ", until %s%s",
+                      timestamp_format(viewing->arena, override->until_ms).data,
+                      override_has_lapsed(override, viewing->wall_ms) ? " (lapsed)" : "");
+    return buffer_text(&out);
+}
+
+static void add_overrides(struct viewing *viewing, const struct overrides *overrides)
+{
+    const struct layers file = {.file = viewing->layers.file};
+    const struct layers stored = {.stored = viewing->layers.stored};
+    for (size_t i = 0; i < overrides->count; i++) {
+        struct text limit = overrides->items[i].limit;
+        bool is_stored, unused;
+        const struct override *shown =
+            shown_override(viewing->layers, limit, viewing->wall_ms, &is_stored);
+        const struct override *in_file =
+            layers_find_override(file, limit, viewing->wall_ms, &unused);
+        const struct override *lapsed =
+            is_stored ? NULL : layers_find_override(stored, limit, 0, &unused);
+        const char *field = arena_printf(viewing->arena, "limits.%.*s", TEXT_ARG(limit));
+        add_value(viewing, field, summarise_override(viewing, shown), is_stored ? "stored" : "file",
+                  in_file ? summarise_override(viewing, in_file) : TEXT(""));
+        if (lapsed)
+            ADD_NOTE(viewing, "the stored %s is %.*s, so the file's applies again", field,
+                     TEXT_ARG(summarise_override(viewing, lapsed)));
     }
-    named->value->field = to_wire(field);
-    named->value->value = to_wire(text);
-    named->value->source = to_wire(text_of(viewing->source));
+}
+
+static bool has_lasting_override(const struct viewing *viewing, struct layers layers)
+{
+    const struct account *const sources[] = {layers.stored, layers.file};
+    for (size_t i = 0; i < COUNT_OF(sources); i++)
+        for (size_t j = 0; sources[i] && j < sources[i]->overrides.count; j++)
+            if (!override_has_lapsed(&sources[i]->overrides.items[j], viewing->wall_ms))
+                return true;
+    return false;
+}
+
+/* Without the gate, a cancellation can go unnoticed. */
+static void add_subscription_notes(struct viewing *viewing, const struct account *account)
+{
+    const struct terms *terms = &viewing->caller.terms;
+    const struct plan *default_plan = viewing->policy->default_plan;
+    if (viewing->policy->requires_subscription ||
+        !(terms->lapse || account->subscription.size || account->paid_until_ms))
+        return;
+    const char *lapse = terms->lapse
+                            ? arena_printf(viewing->arena, "%s, but that has", terms->lapse)
+                            : "a cancellation would have";
+    if (!default_plan)
+        ADD_NOTE(viewing,
+                 "%s no effect: the policy has neither subscription.required nor a default_plan",
+                 lapse);
+    else if (terms->subscribed_plan == default_plan && terms->lapse)
+        ADD_NOTE(viewing, "%s no effect: by these records, its plan is the default_plan anyway",
+                 lapse);
+    else if (terms->lapse)
+        ADD_NOTE(viewing, "%s, so it has the default_plan %s in place of %s", terms->lapse,
+                 default_plan->name.data, terms->subscribed_plan->name.data);
+    if (default_plan && terms->lapse &&
+        (has_lasting_override(viewing, terms->holder) || has_lasting_override(viewing, terms->org)))
+        ADD_NOTE(viewing, "the lapse has no effect on overrides; clear them to end them");
 }
 
 static void add_detail(struct buffer *out, const char *label, ProtobufCBinaryData value)
 {
     if (value.len)
         buffer_printf(out, ", %s %.*s", label, TEXT_ARG(from_wire(value)));
-}
-
-static void add_account(struct viewing *viewing, const Account *account)
-{
-    add_value(viewing, "org", TEXT(""), from_wire(account->org));
-    add_value(viewing, "plan", TEXT(""), from_wire(account->plan));
-    add_value(viewing, "subscription", TEXT(""), from_wire(account->subscription));
-    add_value(viewing, "paid_until", TEXT(""), from_wire(account->paid_until));
-    add_value(viewing, "disabled", TEXT(""),
-              text_of(!account->has_disabled_case ? ""
-                      : account->disabled         ? "true"
-                                                  : "false"));
-    for (size_t i = 0; i < account->n_limits; i++) {
-        const Ration__V1__Override *override = account->limits[i]->value;
-        struct buffer out = {.arena = viewing->arena};
-        buffer_add(&out, from_wire(override->rate));
-        if (override->burst)
-            buffer_printf(&out, ", burst %lu", override->burst);
-        add_detail(&out, "until", override->until);
-        uint64_t until_ms;
-        if (!timestamp_parse(from_wire(override->until), &until_ms) && until_ms <= viewing->wall_ms)
-            buffer_add(&out, TEXT(" (lapsed)"));
-        add_value(viewing, "limits.", from_wire(account->limits[i]->key), buffer_text(&out));
-    }
-    add_value(viewing, "as_of", TEXT(""), from_wire(account->as_of));
 }
 
 static struct text summarise_key(struct arena *arena, const Key *key)
@@ -93,12 +208,9 @@ static void add_key(struct viewing *viewing, const struct api_key *key,
     AccountView *view = viewing->view;
     Key *message = *ARENA_PUSH(arena, view->account->keys, view->account->n_keys) =
         key_describe(arena, key);
-    Value *value = MESSAGE_ADD(arena, view, values, DESCRIPTOR_OF(value));
-    value->field = to_wire(text_of(arena_printf(arena, "keys.%.*s", TEXT_ARG(key->id))));
-    value->value = to_wire(summarise_key(arena, message));
-    value->source = to_wire(text_of(source));
-    if (hidden)
-        value->hides = to_wire(summarise_key(arena, key_describe(arena, hidden)));
+    add_value(viewing, arena_printf(arena, "keys.%.*s", TEXT_ARG(key->id)),
+              summarise_key(arena, message), source,
+              hidden ? summarise_key(arena, key_describe(arena, hidden)) : TEXT(""));
 }
 
 /* A stored key hides the file's by its hash, not by its id. */
@@ -127,62 +239,32 @@ static void add_keys(struct viewing *viewing, const struct directory *directory,
     }
 }
 
-static Account *in_effect(struct arena *arena, struct layers layers)
-{
-    Account *account = account_describe(arena, layers.file ? layers.file : &no_account);
-    if (layers.stored)
-        account_merge(arena, account,
-                      stored_account_describe(arena, (const struct stored_account *)layers.stored));
-    return account;
-}
-
-static void add_inherited_plan(struct viewing *viewing, const struct directory *directory,
-                               const struct policy *policy)
-{
-    struct text org = from_wire(viewing->view->account->org);
-    struct layers layers = directory_find(directory, policy, ACCOUNT_ORG, org);
-    struct text plan = LAYER_WITH(layers, plan.size)->plan;
-    viewing->source =
-        plan.size ? arena_printf(viewing->arena, "org %.*s", TEXT_ARG(org)) : "default_plan";
-    add_value(viewing, "plan", TEXT(""),
-              plan.size || !policy->default_plan ? plan : policy->default_plan->name);
-}
-
-static const char *gate_refusal(const struct viewing *viewing, const struct directory *directory,
-                                const struct policy *policy)
-{
-    Call call = RATION__V1__CALL__INIT;
-    call.holder = viewing->view->account->name;
-    struct caller caller = {0};
-    caller_identify(&caller, &call, directory, policy, viewing->wall_ms);
-    const char *reason = caller_why_disabled(&caller);
-    if (reason || !policy->requires_subscription)
-        return reason;
-    return caller_why_unsubscribed(&caller, &call, policy, viewing->wall_ms);
-}
-
 AccountView *account_view(struct arena *arena, const struct directory *directory,
                           const struct policy *policy, enum account_kind kind, struct text name,
                           uint64_t wall_ms)
 {
-    struct viewing viewing = {
-        arena, message_new(arena, &DESCRIPTOR_OF(account_view)), {.arena = arena}, "file", wall_ms};
     struct layers layers = directory_find(directory, policy, kind, name);
+    AccountView *view = message_new(arena, &DESCRIPTOR_OF(account_view));
     if (!layers.file && !layers.stored)
-        return viewing.view;
-    viewing.view->account = in_effect(arena, layers);
-    if (layers.file)
-        add_account(&viewing, account_describe(arena, layers.file));
-    viewing.source = "stored";
-    if (layers.stored)
-        add_account(&viewing,
-                    stored_account_describe(arena, (const struct stored_account *)layers.stored));
-    if (!viewing.view->account->plan.len)
-        add_inherited_plan(&viewing, directory, policy);
+        return view;
+    struct viewing viewing = {arena, policy, wall_ms, layers, .view = view};
+    Call call = RATION__V1__CALL__INIT;
+    if (kind == ACCOUNT_HOLDER) {
+        call.holder = to_wire(name);
+        caller_identify(&viewing.caller, arena, &call, directory, policy, wall_ms);
+        view->gate_refusal = to_wire(text_of(viewing.caller.terms.gate_reason));
+    } else {
+        viewing.caller.terms.org = layers;
+        terms_find(&viewing.caller.terms, &call, policy, wall_ms);
+    }
+    struct account account = in_effect(arena, layers, wall_ms);
+    view->account = describe_in_effect(arena, layers, &account);
+    add_fields(&viewing, kind, &account);
+    add_overrides(&viewing, &account.overrides);
+    add_value(&viewing, "as_of", from_wire(view->account->as_of), "stored", TEXT(""));
     add_keys(&viewing, directory, policy, layers);
-    if (kind == ACCOUNT_HOLDER)
-        viewing.view->gate_refusal = to_wire(text_of(gate_refusal(&viewing, directory, policy)));
-    return viewing.view;
+    add_subscription_notes(&viewing, &account);
+    return view;
 }
 
 /* The least names seen so far, among at most twice as many. */
@@ -218,7 +300,7 @@ static void select_from(struct selection *selection, const struct map *names,
 }
 
 void accounts_list(struct arena *arena, const struct directory *directory, enum account_kind kind,
-                   struct text after, size_t most, Ration__V1__AccountPage *page)
+                   struct text after, size_t most, uint64_t wall_ms, Ration__V1__AccountPage *page)
 {
     const struct policy *policy = directory_policy(directory);
     struct selection selection = {after, ARENA_NEW(arena, struct text, 2 * (most + 1)), 0, most + 1,
@@ -226,9 +308,12 @@ void accounts_list(struct arena *arena, const struct directory *directory, enum 
     select_from(&selection, &directory->stored.by_name[kind], NULL);
     select_from(&selection, &policy->accounts.by_name[kind], &directory->stored.by_name[kind]);
     cut(&selection);
-    for (size_t i = 0; i < MIN(selection.count, most); i++)
+    for (size_t i = 0; i < MIN(selection.count, most); i++) {
+        struct layers layers = directory_find(directory, policy, kind, selection.names[i]);
+        struct account account = in_effect(arena, layers, wall_ms);
         *ARENA_PUSH(arena, page->accounts, page->n_accounts) =
-            in_effect(arena, directory_find(directory, policy, kind, selection.names[i]));
+            describe_in_effect(arena, layers, &account);
+    }
     if (selection.count > most)
         page->next_page_token = to_wire(selection.names[most - 1]);
 }

@@ -3,11 +3,11 @@
 
 #include "manage/registry.h"
 
-/* Its `account` is NULL if there is none. With a `wall_ms` of 0, nothing has lapsed. */
+/* Its `account` is NULL if there is none. */
 AccountView *account_view(struct arena *arena, const struct directory *directory,
                           const struct policy *policy, enum account_kind kind, struct text name,
                           uint64_t wall_ms);
 
 /* The first `most` whose names sort after `after`. */
 void accounts_list(struct arena *arena, const struct directory *directory, enum account_kind kind,
-                   struct text after, size_t most, Ration__V1__AccountPage *page);
+                   struct text after, size_t most, uint64_t wall_ms, Ration__V1__AccountPage *page);

@@ -15,7 +15,7 @@ bool write_from_record(struct arena *scratch, const Record *record, uint64_t row
     else if (record->key->holder.len)
         write->key = stored_key_create(scratch, record->key, &problem);
     else
-        write->key = stored_key_create_removed(record->key);
+        write->key = stored_key_create_deleted(record->key);
     if (!write->key && !write->account)
         return false;
     write_stamp(write)->row = row;
@@ -24,24 +24,16 @@ bool write_from_record(struct arena *scratch, const Record *record, uint64_t row
 
 void write_free(const struct write *write)
 {
-    if (!write->is_removal)
-        free(write->key ? (void *)write->key : write->account);
+    free(write->key ? (void *)write->key : write->account);
 }
 
 Record *write_describe(struct arena *arena, const struct write *write)
 {
     Record *record = message_new(arena, &DESCRIPTOR_OF(record));
-    if (write->key) {
-        const struct api_key *key = &write->key->key;
-        record->key =
-            write->is_removal ? message_new(arena, &DESCRIPTOR_OF(key)) : key_describe(arena, key);
-        if (write->is_removal)
-            record->key->hash = to_wire(key_hash_format(arena, key->hash_bytes));
-        return record;
-    }
-    const struct stored_account remains = {{.name = write->account->account.name},
-                                           .is_deleted = true};
-    *(write->kind == ACCOUNT_ORG ? &record->org : &record->holder) =
-        stored_account_describe(arena, write->is_removal ? &remains : write->account);
+    if (write->key)
+        record->key = stored_key_describe(arena, write->key);
+    else
+        *(write->kind == ACCOUNT_ORG ? &record->org : &record->holder) =
+            stored_account_describe(arena, write->account);
     return record;
 }

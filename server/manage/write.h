@@ -8,7 +8,6 @@ struct write {
     enum account_kind kind;
     struct stored_account *account;
     struct stored_key *key;
-    bool is_removal; /* of one that is in the directory */
 };
 
 static inline struct stamp *write_stamp(const struct write *write)
@@ -19,8 +18,7 @@ static inline struct stamp *write_stamp(const struct write *write)
 /* Makes a new block. False if the record is not one that a write describes. */
 bool write_from_record(struct arena *scratch, const Record *record, uint64_t row,
                        struct write *write);
-/* Frees its block, unless that is the directory's. */
 void write_free(const struct write *write);
 
-/* Borrows from the block. A removal is a deleted account, or a key with only its hash. */
+/* Borrows from the block. A deleted key has only its hash. */
 Record *write_describe(struct arena *arena, const struct write *write);

@@ -2,6 +2,7 @@
 
 #include "api/exchange.h"
 #include "base/bounds.h"
+#include "base/log.h"
 #include "base/memory.h"
 
 #include <gnutls/abstract.h>
@@ -10,7 +11,14 @@
 #include <stdlib.h>
 
 /* libmicrohttpd writes a reply's headers in what the request's have left of one pool. */
-#define REPLY_HEADER_BYTES (4 * KIB)
+#define REPLY_HEADER_BYTES (6 * KIB)
+#define POOL_BYTES (MAX_HEADER_BYTES + REPLY_HEADER_BYTES)
+/* What it takes from there for each header or query parameter, and for the headers that it adds. */
+#define ENTRY_BYTES 64
+#define OWN_HEADER_BYTES 512
+
+/* See hide_cookies. */
+static const char no_cookies[] = "";
 
 struct http_server {
     struct MHD_Daemon *daemon;
@@ -39,6 +47,7 @@ struct http_request {
     struct MHD_Connection *handle;
     bool has_waited;
     uint64_t started_ns;
+    size_t pooled_bytes;
 };
 
 static enum MHD_Result collect_header(void *context, enum MHD_ValueKind kind, const char *name,
@@ -46,14 +55,61 @@ static enum MHD_Result collect_header(void *context, enum MHD_ValueKind kind, co
 {
     (void)kind;
     struct exchange *exchange = context;
-    headers_add(&exchange->rpc.arena, &exchange->headers, (struct text){name, name_size},
-                (struct text){value, value_size});
+    if (value != no_cookies)
+        headers_add(&exchange->rpc.arena, &exchange->headers, (struct text){name, name_size},
+                    (struct text){value, value_size});
     return MHD_YES;
 }
 
 static struct connection *connection_of(struct MHD_Connection *handle)
 {
     return MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
+/* libmicrohttpd would copy and split the first Cookie header into the pool, at many times its size.
+ * This runs before the headers are read, so the first is ours. */
+static void *hide_cookies(void *context, const char *target, struct MHD_Connection *handle)
+{
+    (void)context, (void)target;
+    MHD_set_connection_value(handle, MHD_HEADER_KIND, MHD_HTTP_HEADER_COOKIE, no_cookies);
+    return NULL;
+}
+
+static size_t pooled_bytes(struct MHD_Connection *handle)
+{
+    int count =
+        MHD_get_connection_values_n(handle, MHD_HEADER_KIND | MHD_GET_ARGUMENT_KIND, NULL, NULL);
+    return MHD_get_connection_info(handle, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)->header_size +
+           (size_t)count * ENTRY_BYTES;
+}
+
+static size_t line_bytes(const struct header *header)
+{
+    return header->name.size + header->value.size + sizeof ": \r\n";
+}
+
+/* A call that has been charged must get its answer, so the largest headers give way. */
+static void fit_reply_headers(struct headers *headers, size_t room)
+{
+    size_t size = OWN_HEADER_BYTES;
+    for (size_t i = 0; i < headers->count; i++)
+        size += line_bytes(&headers->items[i]);
+    while (size > room) {
+        struct header *largest = NULL;
+        for (struct header *header = headers->items; header < headers->items + headers->count;
+             header++) {
+            struct text name = header->name;
+            bool is_needed = text_take_prefix(&name, "Ration-") && !text_is(name, "Body");
+            if (!is_needed && (!largest || line_bytes(header) > line_bytes(largest)))
+                largest = header;
+        }
+        if (!largest)
+            return;
+        log_warning("left the header %s out of a reply, which had no room for it",
+                    largest->name.data);
+        size -= line_bytes(largest);
+        *largest = headers->items[--headers->count];
+    }
 }
 
 static struct exchange *begin(struct http_server *server, struct MHD_Connection *handle,
@@ -78,8 +134,8 @@ static struct exchange *begin(struct http_server *server, struct MHD_Connection 
     server->request_count++;
     MHD_get_connection_values_n(handle, MHD_HEADER_KIND, collect_header, exchange);
     exchange->body.arena = &exchange->rpc.arena;
-    if (MHD_get_connection_info(handle, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)->header_size >
-        MAX_HEADER_BYTES)
+    request->pooled_bytes = pooled_bytes(handle);
+    if (request->pooled_bytes > MAX_HEADER_BYTES)
         exchange_respond(exchange, MHD_HTTP_REQUEST_HEADER_FIELDS_TOO_LARGE, NULL, TEXT(""));
     else
         exchange_begin(exchange);
@@ -93,6 +149,8 @@ static enum MHD_Result respond(struct http_server *server, struct MHD_Connection
 {
     struct MHD_Response *response = must(MHD_create_response_from_buffer(
         exchange->reply_body.size, (void *)exchange->reply_body.data, MHD_RESPMEM_PERSISTENT));
+    size_t used_bytes = CONTAINER_OF(exchange, struct http_request, exchange)->pooled_bytes;
+    fit_reply_headers(&exchange->reply_headers, POOL_BYTES - MIN(POOL_BYTES, used_bytes));
     for (size_t i = 0; i < exchange->reply_headers.count; i++)
         MHD_add_response_header(response, exchange->reply_headers.items[i].name.data,
                                 exchange->reply_headers.items[i].value.data);
@@ -295,8 +353,8 @@ struct http_server *http_server_create(uv_loop_t *loop, struct peers *peers, boo
         flags, 0, NULL, NULL, on_request, server, MHD_OPTION_NOTIFY_COMPLETED, on_request_end,
         server, MHD_OPTION_NOTIFY_CONNECTION, on_connection, server, MHD_OPTION_CONNECTION_LIMIT,
         UINT_MAX, MHD_OPTION_CONNECTION_TIMEOUT, MAX_IDLE_SECONDS,
-        MHD_OPTION_CONNECTION_MEMORY_LIMIT, MAX_HEADER_BYTES + REPLY_HEADER_BYTES,
-        MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1,
+        MHD_OPTION_CONNECTION_MEMORY_LIMIT, POOL_BYTES, MHD_OPTION_URI_LOG_CALLBACK, hide_cookies,
+        NULL, MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1,
         has_tls ? MHD_OPTION_HTTPS_CERT_CALLBACK : MHD_OPTION_END, no_certificate, MHD_OPTION_END);
     if (!server->daemon) {
         free(server);

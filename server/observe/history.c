@@ -112,6 +112,12 @@ static int add_entry(struct database_txn *txn, const struct history_entry *entry
         sum.refused += before->refused;
         sum.request_id = before->request_id.len ? before->request_id : sum.request_id;
     }
+    if (before && before->last_call_ms > sum.last_call_ms) {
+        sum.last_call_ms = before->last_call_ms;
+        sum.plan = before->plan;
+        sum.org = before->org;
+        sum.subscription = before->subscription;
+    }
     error = database_put(txn, TABLE, key, message_bytes(&arena, &sum));
     arena_free(&arena);
     return error;

@@ -16,6 +16,7 @@ enum note_text {
     NOTE_IP,
     NOTE_PLAN,
     NOTE_ORG,
+    NOTE_SUBSCRIPTION,
     NOTE_REQUEST_ID,
     NOTE_TEXTS,
 };
@@ -38,6 +39,7 @@ struct counted_row {
     ActivityRow row;
     enum row_kind kind;
     unsigned kept_refusals;
+    unsigned terms_room; /* in the block that holds its plan, org and subscription */
 };
 
 void note_write(struct buffer *out, const struct decision *decision)
@@ -55,6 +57,8 @@ void note_write(struct buffer *out, const struct decision *decision)
         [NOTE_IP] = buffer_text(&ip),
         [NOTE_PLAN] = caller->holder.size ? from_wire(decision->call->plan) : TEXT(""),
         [NOTE_ORG] = caller->holder.size ? from_wire(decision->call->org) : TEXT(""),
+        [NOTE_SUBSCRIPTION] =
+            !caller->holder.size ? TEXT("") : from_wire(decision->call->subscription),
         [NOTE_REQUEST_ID] =
             is_refused ? text_or(decision->request_id, call_request_id(decision->call)) : TEXT(""),
     };
@@ -62,7 +66,7 @@ void note_write(struct buffer *out, const struct decision *decision)
                              .status = (uint16_t)decision->reply.status};
     char *start = buffer_room(out, sizeof head + (size_t)NOTE_TEXTS * MAX_NAME_BYTES);
     char *end = start + sizeof head;
-#pragma GCC unroll 7
+#pragma GCC unroll 8
     for (size_t i = 0; i < NOTE_TEXTS; i++) {
         head.sizes[i] = (uint16_t)texts[i].size;
         end = text_put(end, texts[i]);
@@ -89,6 +93,29 @@ static ProtobufCBinaryData keep(struct minute *minute, const struct note *note, 
                        : TEXT(""));
 }
 
+/* What the latest call gave. Their block is used again, however often they change. */
+static void take_terms(struct minute *minute, struct counted_row *counted, const struct note *note)
+{
+    ActivityRow *row = &counted->row;
+    uint32_t call_ms = (uint32_t)(note->head.wall_ms - row->at_ms);
+    if (call_ms < row->last_call_ms)
+        return;
+    row->last_call_ms = call_ms;
+    ProtobufCBinaryData *const members[] = {&row->plan, &row->org, &row->subscription};
+    const struct text *texts = &note->texts[NOTE_PLAN];
+    _Static_assert(NOTE_SUBSCRIPTION - NOTE_PLAN + 1 == COUNT_OF(members), "they are adjacent");
+    size_t size = texts[0].size + texts[1].size + texts[2].size;
+    char *out = (char *)row->plan.data;
+    if (size > counted->terms_room) {
+        counted->terms_room = (unsigned)MAX(size, 2UL * counted->terms_room);
+        out = arena_alloc(&minute->arena, counted->terms_room);
+    }
+    for (size_t i = 0; i < COUNT_OF(members); i++) {
+        *members[i] = to_wire((struct text){out, texts[i].size});
+        out = text_put(out, texts[i]);
+    }
+}
+
 static struct counted_row *new_row(struct minute *minute, enum row_kind kind,
                                    const struct note *note)
 {
@@ -100,8 +127,8 @@ static struct counted_row *new_row(struct minute *minute, enum row_kind kind,
     row->others = kind == ROW_OTHERS;
     row->holder = keep(minute, note, NOTE_HOLDER, is_by_holder(kind));
     row->key_id = keep(minute, note, NOTE_KEY_ID, is_by_holder(kind));
-    row->plan = keep(minute, note, NOTE_PLAN, is_by_holder(kind));
-    row->org = keep(minute, note, NOTE_ORG, is_by_holder(kind));
+    if (is_by_holder(kind))
+        take_terms(minute, counted, note);
     row->ip = keep(minute, note, NOTE_IP, is_by_ip(kind));
     row->cause = keep(minute, note, NOTE_CAUSE, true);
     row->request_id = keep(minute, note, NOTE_REQUEST_ID, kind > ROW_OTHERS);
@@ -207,6 +234,8 @@ static void count_note(struct minute *minute, const struct note *note, struct te
     struct counted_row *own = find_row_by_key(minute, own_kind(note), note, own_key);
     count(minute, own ? own : find_sum(minute, ROW_OTHERS, note), 1);
     count(minute, find_sum(minute, ROW_TOTAL, note), 1);
+    if (own && is_by_holder(own->kind))
+        take_terms(minute, own, note);
     if (own && note->head.status != 200)
         keep_refusal(minute, own, note);
     bool has_both = note->texts[NOTE_HOLDER].size && note->texts[NOTE_IP].size;

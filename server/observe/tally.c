@@ -47,13 +47,27 @@ static struct series *find_series(struct tally *tally, const struct plan *plan,
     return series;
 }
 
+static bool misses_a_unit(const struct decision *decision)
+{
+    for (size_t i = 0; i < decision->call->n_cost; i++) {
+        struct text unit = from_wire(decision->call->cost[i]->key);
+        size_t match = 0;
+        while (match < decision->match_count &&
+               !text_equal(decision->matches[match].limit->unit, unit))
+            match++;
+        if (match == decision->match_count && map_find(&decision->policy->units, unit))
+            return true;
+    }
+    return !decision->match_count;
+}
+
 static void note_surprises(struct tally *tally, const struct decision *decision)
 {
     const Call *call = decision->call;
-    if (decision->caller.unknown_plan.size) {
+    if (decision->caller.terms.unknown_plan.size) {
         tally_event(tally, EVENT_UNKNOWN_PLAN);
         log_warning("a call names the plan \"%.*s\", which the policy does not declare",
-                    TEXT_ARG(decision->caller.unknown_plan));
+                    TEXT_ARG(decision->caller.terms.unknown_plan));
     }
     for (size_t i = 0; i < call->n_cost; i++) {
         struct text unit = from_wire(call->cost[i]->key);
@@ -63,15 +77,15 @@ static void note_surprises(struct tally *tally, const struct decision *decision)
         log_warning("a call has a cost in the unit \"%.*s\", which no limit counts",
                     TEXT_ARG(unit));
     }
-    if (decision->action >= ACTION_CHARGE && !decision->match_count) {
+    if (decision_traits(decision)->is_correction && misses_a_unit(decision)) {
         tally_event(tally, EVENT_UNMATCHED_SETTLEMENT);
-        log_warning(
-            "a Charge or Refund touched no limit; %s",
-            decision->caller.kind == CALLER_INVALID_KEY
-                ? "its key is not valid, or no longer"
-                : "it needs the caller, method, path and attributes of the call that it settles");
+        log_warning("a Charge or Refund touched no limit for a unit of its cost; %s",
+                    decision->caller.kind == CALLER_INVALID_KEY
+                        ? "its key is unknown"
+                        : "it needs the holder, key_id, org, plan, host, method, path and "
+                          "attributes of the call that it settles");
     }
-    if (decision->action == ACTION_REFUND && call->charged_at_ms &&
+    if (decision_traits(decision)->gives_back && call->charged_at_ms &&
         call->charged_at_ms <= decision->now.wall_ms / 1000)
         log_warning("a Refund gave nothing back; its charged_at_ms seems to be in seconds");
     for (size_t i = 0; i < decision->transaction.count; i++) {
@@ -107,7 +121,7 @@ void tally_decision(struct tally *tally, const struct decision *decision)
         tally_event(tally, EVENT_REPEAT);
         return;
     }
-    const struct plan *plan = decision->caller.plan;
+    const struct plan *plan = decision->caller.terms.own.plan;
     add(&find_series(tally, plan, NULL)->outcomes[decision->action][decision->reply.outcome], 1);
     if (decision->problem)
         return;

@@ -1,12 +1,47 @@
 #include "policy/account.h"
 
+#include "base/buffer.h"
+#include "base/timestamp.h"
+
 #include <nettle/sha2.h>
 #include <sodium.h>
 #include <stdlib.h>
 
 #define HASH_PREFIX "sha256:"
 
+#define MEMBER(name) offsetof(struct account, name), sizeof(((struct account *)0)->name)
+
 const char *const account_kind_names[ACCOUNT_KINDS] = {"holder", "org"};
+
+const struct account_field account_fields[ACCOUNT_FIELD_COUNT] = {
+    {"org", FIELD_ORG_NAME, MEMBER(org)},
+    {"plan", FIELD_PLAN_NAME, MEMBER(plan)},
+    {"subscription", FIELD_TEXT, MEMBER(subscription)},
+    {"paid_until", FIELD_TIME, MEMBER(paid_until_ms)},
+    {"disabled", FIELD_SETTING, MEMBER(disabled)},
+};
+
+struct text account_field_format(struct arena *arena, const struct account *account,
+                                 const struct account_field *field)
+{
+    static const char *const settings[] = {[SETTING_OFF] = "false", [SETTING_ON] = "true"};
+    const void *member = account_member(account, field);
+    if (field->type == FIELD_SETTING)
+        return text_of(settings[*(const enum setting *)member]);
+    if (field->type != FIELD_TIME)
+        return *(const struct text *)member;
+    uint64_t time_ms = *(const uint64_t *)member;
+    return time_ms ? timestamp_format(arena, time_ms) : TEXT("");
+}
+
+struct text key_holder_and_id(struct arena *arena, struct text holder, struct text id)
+{
+    struct buffer out = {.arena = arena};
+    buffer_add(&out, holder);
+    buffer_add_char(&out, '\0');
+    buffer_add(&out, id);
+    return buffer_text(&out);
+}
 
 void overrides_sort(struct overrides *overrides)
 {
@@ -21,7 +56,7 @@ const struct override *overrides_find(const struct overrides *overrides, struct 
         return NULL;
     const struct override *found =
         bsearch(&limit, overrides->items, overrides->count, sizeof *found, text_order);
-    return found && (!found->until_ms || wall_ms < found->until_ms) ? found : NULL;
+    return found && !override_has_lapsed(found, wall_ms) ? found : NULL;
 }
 
 const char *key_hash_parse(struct text text, unsigned char hash[KEY_HASH_BYTES])

@@ -29,6 +29,7 @@ struct api_key {
     unsigned char hash_bytes[KEY_HASH_BYTES];
     struct text id;
     struct text holder;
+    struct text holder_and_id;         /* of a stored key; see key_holder_and_id */
     const struct account *file_holder; /* NULL for a stored key */
     /* For a stored key, which spares each call a look-up. NULL while its holder is deleted. */
     _Atomic(const struct account *) stored_holder;
@@ -48,6 +49,12 @@ enum account_kind {
 /* "holder" and "org". */
 extern const char *const account_kind_names[ACCOUNT_KINDS];
 
+enum setting {
+    SETTING_UNSET,
+    SETTING_OFF,
+    SETTING_ON,
+};
+
 /* What is not given is empty or 0. */
 struct account {
     struct text name;
@@ -55,8 +62,7 @@ struct account {
     struct text plan;
     struct text subscription;
     uint64_t paid_until_ms;
-    bool gives_disabled;
-    bool is_disabled;
+    enum setting disabled;
     struct overrides overrides;
     struct api_key *keys;
     size_t key_count;
@@ -66,6 +72,41 @@ struct accounts {
     struct map by_name[ACCOUNT_KINDS];
     struct map keys; /* by hash */
 };
+
+/* The fields of an account that hold one value. Each has the same name in the policy file, in
+ * admin.proto, in CSV and, with dashes, as a flag. */
+struct account_field {
+    const char *name;
+    enum field_type {
+        FIELD_TEXT,
+        FIELD_ORG_NAME, /* only a holder has it */
+        FIELD_PLAN_NAME,
+        FIELD_TIME,
+        FIELD_SETTING,
+    } type;
+    size_t offset; /* in struct account */
+    size_t size;
+};
+
+#define ACCOUNT_FIELD_COUNT 5
+extern const struct account_field account_fields[ACCOUNT_FIELD_COUNT];
+
+static inline void *account_member(const struct account *account, const struct account_field *field)
+{
+    return (char *)account + field->offset;
+}
+
+/* Empty if it is not given. */
+struct text account_field_format(struct arena *arena, const struct account *account,
+                                 const struct account_field *field);
+
+/* The holder, a NUL and the id. */
+struct text key_holder_and_id(struct arena *arena, struct text holder, struct text id);
+
+static inline bool override_has_lapsed(const struct override *override, uint64_t wall_ms)
+{
+    return override->until_ms && override->until_ms <= wall_ms;
+}
 
 void overrides_sort(struct overrides *overrides);
 /* NULL if there is none, or if it has lapsed by `wall_ms`. */

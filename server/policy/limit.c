@@ -4,7 +4,7 @@
 #include "base/memory.h"
 
 const char *const part_names[] = {
-    "holder", "key", "org", "ip", "global", "route", "path.", "attributes.", NULL,
+    "holder", "key", "org", "ip", "global", "route", "path.", "attributes.", "host", NULL,
 };
 
 bool limit_counts_by(const struct limit *limit, enum part_kind kind)

@@ -24,6 +24,7 @@ enum part_kind {
     PER_ROUTE,
     PER_PATH,
     PER_ATTRIBUTE,
+    PER_HOST,
 };
 
 /* By kind; a name follows those that end in a dot. Ends in NULL. */
@@ -43,13 +44,16 @@ enum scope {
     SCOPE_SHARED, /* everyone */
 };
 
+struct attribute_test {
+    struct text name;
+    struct map values;
+    bool takes_any;
+};
+
 struct condition {
     struct address_ranges addresses;
-    struct attribute_test {
-        struct text name;
-        struct map values;
-        bool takes_any;
-    } * attributes;
+    struct attribute_test hosts; /* with no values if it names none */
+    struct attribute_test *attributes;
     size_t attribute_count;
 };
 

@@ -20,7 +20,7 @@ static int escaped_byte(struct text text, size_t at)
     return is_escape ? hex_value(text.data[at + 1]) * 16 + hex_value(text.data[at + 2]) : -1;
 }
 
-static struct text decoded(struct arena *arena, struct text text)
+struct text percent_decode(struct arena *arena, struct text text)
 {
     if (!text_has(text, '%'))
         return text;
@@ -53,7 +53,7 @@ static struct text lowered(struct arena *arena, struct text text)
 
 struct text path_normalise_segment(struct arena *arena, struct text segment)
 {
-    return lowered(arena, decoded(arena, segment));
+    return lowered(arena, percent_decode(arena, segment));
 }
 
 static struct text bare_path(struct text target)
@@ -88,7 +88,7 @@ static bool has_odd_bytes(struct text path)
 
 static void read_resolved(struct arena *arena, struct text path, struct segments *segments)
 {
-    path = decoded(arena, path);
+    path = percent_decode(arena, path);
     segments->items = arena_alloc(arena, (path.size / 2 + 1) * sizeof(struct text));
     for (size_t start = 0, end = 0; start < path.size; start = ++end) {
         while (end < path.size && path.data[end] != '/' && path.data[end] != '\\')

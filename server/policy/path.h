@@ -20,3 +20,5 @@ void path_read(struct arena *arena, struct text target, struct path *path);
 
 /* Percent-decoded, then in lower case. */
 struct text path_normalise_segment(struct arena *arena, struct text segment);
+/* It may be the same text. */
+struct text percent_decode(struct arena *arena, struct text text);

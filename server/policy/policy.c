@@ -36,7 +36,7 @@ static void read_policy(struct reader *reader, const struct node *root)
     static const char *const anonymous_choices[] = {"refuse", "allow", NULL};
     struct policy *policy = reader->policy;
     const struct node *limits, *plans, *default_plan, *subscription, *public, *anonymous, *orgs,
-        *holders, *ipv6_prefix, *response, *forward_auth;
+        *holders, *ipv6_prefix, *response, *forward_auth, *hosts, *cors;
     read_fields(reader, root, "a policy",
                 (const struct field[]){
                     {"limits", &limits},
@@ -50,8 +50,11 @@ static void read_policy(struct reader *reader, const struct node *root)
                     {"ipv6_prefix", &ipv6_prefix},
                     {"response", &response},
                     {"forward_auth", &forward_auth},
+                    {"hosts", &hosts},
+                    {"cors", &cors},
                     {0},
                 });
+    read_hosts(reader, hosts);
     read_limits(reader, limits);
     if (!policy->limit_count)
         COMPLAIN(reader, limits ? limits : root,
@@ -70,6 +73,7 @@ static void read_policy(struct reader *reader, const struct node *root)
     policy->ipv6_prefix = (unsigned)prefix;
     read_response(reader, response);
     read_forward_auth(reader, forward_auth);
+    read_cors(reader, cors);
 }
 
 static struct policy *policy_create(struct text source)
@@ -81,7 +85,7 @@ static struct policy *policy_create(struct text source)
     policy->limits_by_name.arena = policy->units.arena = policy->plans.arena = arena;
     policy->accounts.by_name[ACCOUNT_HOLDER].arena = arena;
     policy->accounts.by_name[ACCOUNT_ORG].arena = arena;
-    policy->accounts.keys.arena = arena;
+    policy->accounts.keys.arena = policy->hosts.arena = policy->cors.origins.arena = arena;
     return policy;
 }
 
@@ -95,6 +99,7 @@ struct policy *policy_parse(const char *file_name, struct text source, struct po
         .scratch = &scratch,
         .problems = {.arena = &scratch},
         .zones = {.arena = &scratch},
+        .folded_limit_names = {.arena = &scratch},
         .key_places = {.arena = &scratch},
     };
     const struct node *root = yaml_tree_parse(source, &reader.problems);

@@ -47,6 +47,7 @@ enum call_field {
     FIELD_SUBSCRIPTION,
     FIELD_IP,
     FIELD_REQUEST_ID,
+    FIELD_HOST,
     FIELD_ATTRIBUTE,
     FIELD_COST,
 };
@@ -54,13 +55,26 @@ enum call_field {
 struct forward_auth {
     const struct text *key_headers;
     size_t key_header_count;
+    const struct text *key_parameters;
+    size_t key_parameter_count;
+    enum basic_auth {
+        BASIC_UNREAD,
+        BASIC_USER,
+        BASIC_PASSWORD,
+    } basic_auth;
     struct address_ranges trusted_proxies;
+    bool trusts_unix_sockets;
     struct mapped_field {
         enum call_field field;
         struct text name; /* of an attribute or unit */
         struct text header;
     } * fields;
     size_t field_count;
+};
+
+struct cors {
+    struct map origins; /* as a browser writes them */
+    bool takes_any;
 };
 
 struct policy {
@@ -75,6 +89,7 @@ struct policy {
     size_t unrouted_count;
     struct map units;
     struct routes routes;
+    struct map hosts;
 
     struct map plans;
     const struct plan *default_plan;
@@ -88,6 +103,7 @@ struct policy {
 
     struct response_style response;
     struct forward_auth forward_auth;
+    struct cors cors;
 };
 
 struct policy_report {

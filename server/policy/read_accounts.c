@@ -129,34 +129,49 @@ static void read_keys(struct reader *reader, const struct node *node, struct acc
     }
 }
 
+static void read_account_field(struct reader *reader, const struct node *node,
+                               const struct account_field *field, struct account *account)
+{
+    void *member = account_member(account, field);
+    const struct text *declared = NULL;
+    bool is_on;
+    switch (field->type) {
+    case FIELD_ORG_NAME:
+        declared =
+            read_reference(reader, node, "org", &reader->policy->accounts.by_name[ACCOUNT_ORG]);
+        break;
+    case FIELD_PLAN_NAME:
+        declared = read_reference(reader, node, "plan", &reader->policy->plans);
+        break;
+    case FIELD_TEXT:
+        read_name(reader, node, member);
+        break;
+    case FIELD_TIME:
+        read_time(reader, node, member);
+        break;
+    case FIELD_SETTING:
+        if (read_bool(reader, node, &is_on))
+            *(enum setting *)member = is_on ? SETTING_ON : SETTING_OFF;
+    }
+    if (declared)
+        *(struct text *)member = *declared;
+}
+
 static void read_account(struct reader *reader, const struct node *node, enum account_kind kind,
                          struct account *account)
 {
-    const struct node *plan, *subscription, *paid_until, *limits, *disabled, *org = NULL,
-                                                                             *keys = NULL;
+    const struct node *values[ACCOUNT_FIELD_COUNT] = {0}, *limits, *keys = NULL;
+    struct field fields[ACCOUNT_FIELD_COUNT + 3] = {0};
+    size_t count = 0;
     bool is_holder = kind == ACCOUNT_HOLDER;
-    read_fields(reader, node, is_holder ? "a holder" : "an org",
-                (const struct field[]){
-                    {"plan", &plan},
-                    {"subscription", &subscription},
-                    {"paid_until", &paid_until},
-                    {"limits", &limits},
-                    {"disabled", &disabled},
-                    {is_holder ? "org" : NULL, &org}, /* an org's keys end here */
-                    {"keys", &keys},
-                    {0},
-                });
-    const struct policy *policy = reader->policy;
-    const struct plan *its_plan = read_reference(reader, plan, "plan", &policy->plans);
-    const struct account *its_org =
-        read_reference(reader, org, "org", &policy->accounts.by_name[ACCOUNT_ORG]);
-    if (its_plan)
-        account->plan = its_plan->name;
-    if (its_org)
-        account->org = its_org->name;
-    read_name(reader, subscription, &account->subscription);
-    read_time(reader, paid_until, &account->paid_until_ms);
-    account->gives_disabled = read_bool(reader, disabled, &account->is_disabled);
+    for (size_t i = 0; i < ACCOUNT_FIELD_COUNT; i++)
+        if (is_holder || account_fields[i].type != FIELD_ORG_NAME)
+            fields[count++] = (struct field){account_fields[i].name, &values[i]};
+    fields[count++] = (struct field){"limits", &limits};
+    fields[count] = (struct field){is_holder ? "keys" : NULL, &keys};
+    read_fields(reader, node, is_holder ? "a holder" : "an org", fields);
+    for (size_t i = 0; i < ACCOUNT_FIELD_COUNT; i++)
+        read_account_field(reader, values[i], &account_fields[i], account);
     read_overrides(reader, limits, kind, &account->overrides);
     read_keys(reader, keys, account);
 }

@@ -3,6 +3,7 @@
 #include "base/bounds.h"
 #include "base/hash.h"
 #include "base/memory.h"
+#include "base/suggest.h"
 #include "policy/zone.h"
 
 #include <stdlib.h>
@@ -10,6 +11,11 @@
 struct limit_nodes {
     const struct node *rate, *algorithm, *burst, *per, *callers, *routes, *except, *when, *unless,
         *unit, *costs, *timezone, *shadow, *hidden, *headers;
+};
+
+struct folded_name {
+    struct text folded;
+    struct text name;
 };
 
 struct named_zone {
@@ -108,6 +114,16 @@ static bool read_limit_routes(struct reader *reader, const struct limit_nodes *n
     return are_all_read;
 }
 
+/* Otherwise a client would get a fresh budget for each name that it makes up. */
+static bool needs_hosts(struct reader *reader, const struct node *node)
+{
+    if (!reader->policy->hosts.count)
+        COMPLAIN(reader, node,
+                 "clients choose their host, so list those that count at the top level, such as "
+                 "`hosts: [api.example.com]`");
+    return !reader->policy->hosts.count;
+}
+
 static void check_part(struct reader *reader, const struct node *node, const struct part *part,
                        const struct limit *limit)
 {
@@ -115,6 +131,8 @@ static void check_part(struct reader *reader, const struct node *node, const str
         COMPLAIN(reader, node,
                  "`per: route` counts by the entry of `routes` that matched, so the limit needs "
                  "`routes`");
+    if (part->kind == PER_HOST)
+        needs_hosts(reader, node);
     if (part->kind != PER_PATH)
         return;
     for (size_t i = 0; i < limit->route_count; i++)
@@ -138,7 +156,7 @@ static void read_per(struct reader *reader, const struct node *node, bool has_go
     static const enum scope scopes[] = {
         [PER_HOLDER] = SCOPE_HOLDER, [PER_KEY] = SCOPE_HOLDER,     [PER_ORG] = SCOPE_ORG,
         [PER_IP] = SCOPE_OPEN,       [PER_GLOBAL] = SCOPE_SHARED,  [PER_ROUTE] = SCOPE_SHARED,
-        [PER_PATH] = SCOPE_OPEN,     [PER_ATTRIBUTE] = SCOPE_OPEN,
+        [PER_PATH] = SCOPE_OPEN,     [PER_ATTRIBUTE] = SCOPE_OPEN, [PER_HOST] = SCOPE_SHARED,
     };
     const struct entry *entries;
     size_t count = read_list(reader, node, &entries);
@@ -195,9 +213,29 @@ static void read_attribute_test(struct reader *reader, const struct node *node,
     }
 }
 
+static void read_host_test(struct reader *reader, const struct node *node,
+                           struct attribute_test *test)
+{
+    static const struct text any = TEXT_INIT("*");
+    const struct entry *entries;
+    size_t count = needs_hosts(reader, node) ? 0 : read_list(reader, node, &entries);
+    test->values.arena = reader->arena;
+    for (size_t i = 0; i < count; i++) {
+        bool is_any = text_equal(entries[i].value->text, any);
+        const struct text *host = is_any ? &any : read_host(reader, entries[i].value);
+        test->takes_any |= is_any;
+        if (host && !is_any && !map_find(&reader->policy->hosts, *host))
+            COMPLAIN(reader, entries[i].value, "the host %s is not listed under `hosts`%s",
+                     QUOTE(reader, entries[i].value),
+                     suggestion_among(&reader->policy->hosts, *host, reader->scratch));
+        if (host)
+            map_put(&test->values, (void *)host);
+    }
+}
+
 static const struct condition *read_condition(struct reader *reader, const struct node *node)
 {
-    static const char *const keys[] = {"ip", "attributes.", NULL};
+    static const char *const keys[] = {"ip", "attributes.", "host", NULL};
     const struct entry *entries;
     size_t count = read_map(reader, node, "a condition", &entries);
     if (!count)
@@ -213,6 +251,8 @@ static const struct condition *read_condition(struct reader *reader, const struc
             test->values.arena = reader->arena;
             read_attribute_test(reader, entries[i].value, test);
             condition->attribute_count++;
+        } else if (key == 2) {
+            read_host_test(reader, entries[i].value, &condition->hosts);
         }
     }
     return condition;
@@ -238,6 +278,15 @@ static void read_limit_name(struct reader *reader, const struct node *key, struc
             reader, key,
             "a limit's name goes into headers, so it must be 1 to %d printable ASCII characters",
             MAX_LIMIT_NAME_BYTES);
+    /* The RateLimit header's draft has clients compare its names so. */
+    struct folded_name *folded = ARENA_NEW(reader->scratch, struct folded_name, 1);
+    *folded = (struct folded_name){arena_lower(reader->scratch, limit->name), limit->name};
+    const struct folded_name *twin = map_put(&reader->folded_limit_names, folded);
+    if (twin)
+        COMPLAIN(
+            reader, key,
+            "the limits %s and %s differ only in letter case, which clients ignore; rename one",
+            quoted(reader->scratch, twin->name), QUOTE(reader, key));
     /* For printable ASCII, a structured-field string is escaped just as a JSON one is. */
     struct buffer header_name = {.arena = reader->arena};
     buffer_add_char(&header_name, '"');

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/suggest.h"
 #include "base/timestamp.h"
+#include "policy/host.h"
 #include "policy/rate_text.h"
 
 #include <assert.h>
@@ -217,18 +218,35 @@ void *read_reference(struct reader *reader, const struct node *node, const char 
     return found;
 }
 
+struct text *read_host(struct reader *reader, const struct node *node)
+{
+    struct text text;
+    if (!read_text(reader, node, "a host name", &text))
+        return NULL;
+    char bytes[MAX_HOST_NAME_BYTES];
+    struct text *host = ARENA_NEW(reader->arena, struct text, 1);
+    *host = arena_copy(reader->arena, host_normalise(text, bytes));
+    const char *problem = host->size && !text_has(text, '/')
+                              ? NULL
+                              : "write one name, such as api.example.com, with no scheme, path or "
+                                "wildcard, and in its xn-- form if it is not ASCII";
+    return is_fine(reader, node, "host", problem) ? host : NULL;
+}
+
+void read_range(struct reader *reader, const struct node *node, struct address_range *range)
+{
+    struct text text;
+    if (read_text(reader, node, "an address", &text) && !address_range_parse(text, range))
+        is_fine(reader, node, "address", "write an IP address, or a range such as 10.0.0.0/8");
+}
+
 void read_ranges(struct reader *reader, const struct node *node, struct address_ranges *ranges)
 {
     const struct entry *entries;
     ranges->count = read_list(reader, node, &entries);
     ranges->items = ARENA_NEW(reader->arena, struct address_range, ranges->count);
-    for (size_t i = 0; i < ranges->count; i++) {
-        struct text text;
-        if (read_text(reader, entries[i].value, "an address", &text) &&
-            !address_range_parse(text, &ranges->items[i]))
-            is_fine(reader, entries[i].value, "address",
-                    "write an IP address, or a range such as 10.0.0.0/8");
-    }
+    for (size_t i = 0; i < ranges->count; i++)
+        read_range(reader, entries[i].value, &ranges->items[i]);
 }
 
 struct route *read_route(struct reader *reader, const struct node *node, enum route_role role,

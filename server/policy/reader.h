@@ -11,6 +11,7 @@ struct reader {
     struct arena *scratch; /* gone after loading */
     struct problems problems;
     struct map zones;
+    struct map folded_limit_names;
     struct map key_places;
 };
 
@@ -52,6 +53,9 @@ int read_choice(struct reader *reader, const struct node *node, const char *what
 void *read_reference(struct reader *reader, const struct node *node, const char *what,
                      const struct map *declared);
 
+/* Normalised, in the policy. NULL if it is wrong. */
+struct text *read_host(struct reader *reader, const struct node *node);
+void read_range(struct reader *reader, const struct node *node, struct address_range *range);
 void read_ranges(struct reader *reader, const struct node *node, struct address_ranges *ranges);
 /* Adds the route to the policy. NULL if it is wrong. */
 struct route *read_route(struct reader *reader, const struct node *node, enum route_role role,
@@ -60,9 +64,11 @@ void read_routes(struct reader *reader, const struct node *node, enum route_role
                  const struct limit *limit);
 
 /* The sections of the file, each of which may refer to those before it. */
+void read_hosts(struct reader *reader, const struct node *node);
 void read_limits(struct reader *reader, const struct node *node);
 void read_plans(struct reader *reader, const struct node *node);
 void read_accounts(struct reader *reader, const struct node *node, enum account_kind kind);
 void read_response(struct reader *reader, const struct node *node);
 void read_extra_headers(struct reader *reader, const struct node *node, struct limit *limit);
 void read_forward_auth(struct reader *reader, const struct node *node);
+void read_cors(struct reader *reader, const struct node *node);

@@ -4,8 +4,7 @@
 #include "base/arena.h"
 #include "limit/calendar.h"
 
-/* NULL if there is no such zone. It sets TZ. The C library's own conversions need that, and take a
- * lock, so decisions use this table instead. */
+/* NULL if there is no such zone. */
 struct zone *zone_load(struct arena *arena, struct text name);
 
 /* `; did you mean "Europe/Berlin"?`, or "". */

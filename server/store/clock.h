@@ -14,6 +14,12 @@ struct clock {
  * earlier than `least_steady_ms`. A zeroed `last` starts it at the wall clock. */
 void clock_resume(struct clock *clock, struct instant last, uint64_t least_steady_ms);
 
+/* Goes on with the offset that a clock had earlier in this boot, which no wall clock can upset.
+ * False, with nothing changed, if that would be before `least_steady_ms`. */
+bool clock_continue(struct clock *clock, int64_t steady_offset_ns, uint64_t least_steady_ms);
+/* Names the run of the machine on which clock_boot_ns() counts. Empty if it is unknown. */
+struct text clock_boot_id(struct arena *arena);
+
 struct instant clock_now(const struct clock *clock);
 
 /* Since the machine started, its sleep included. */

@@ -69,6 +69,12 @@ static void disconnect(struct database *database)
     database->env = NULL;
 }
 
+static int read_nothing(struct database_txn *txn, void *unused)
+{
+    (void)txn, (void)unused;
+    return 0;
+}
+
 static int connect_env(struct database *database)
 {
     int error = mdb_env_create(&database->env);
@@ -79,6 +85,9 @@ static int connect_env(struct database *database)
     error = mdb_env_open(database->env, database->folder, database->flags | MDB_NOTLS, 0600);
     if (!error)
         error = run_growing(database, database->flags & MDB_RDONLY, open_tables, database);
+    /* This claims the process's id as a reader's, before a backup in another container can. */
+    if (!error)
+        run_once(database, MDB_RDONLY, read_nothing, NULL);
     if (error)
         disconnect(database);
     return error;

@@ -8,6 +8,7 @@
 #include <lmdb.h>
 
 #define DATABASE_FILE "data.mdb"
+#define LOCK_FILE "lock.mdb"
 #define MAX_TABLES 8
 #define CHECKSUM_BYTES 8
 

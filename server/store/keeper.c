@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #define TICK_MS 20
+#define AWAIT_POLL_US 1000
 #define TICKS_BETWEEN_RETRIES 10
 #define TICKS_BETWEEN_REMINDERS 3000
 #define SHARDS_EXPIRED_PER_TICK 4
@@ -174,6 +175,41 @@ static void *keep(void *context)
     return NULL;
 }
 
+/* The clock's offset, then the boot that it holds for. */
+static int read_boot(struct database_txn *txn, void *out)
+{
+    struct text value;
+    if (database_get(txn, TABLE_META, TEXT("boot"), &value) == 0 &&
+        database_take_checksum(&value, 0))
+        buffer_add(out, value);
+    return 0;
+}
+
+static int write_boot(struct database_txn *txn, void *boot)
+{
+    return database_put_checksummed(txn, TABLE_META, TEXT("boot"), buffer_text(boot), 0, 0);
+}
+
+/* Only across a reboot does the downtime have to come from the wall clock. */
+static void start_clock(struct keeper *keeper, struct clock *clock, uint64_t least_steady_ms)
+{
+    const size_t offset_bytes = sizeof clock->steady_offset_ns;
+    struct arena arena = {0};
+    struct buffer boot = {.arena = &arena};
+    struct text id = clock_boot_id(&arena);
+    database_read(keeper->folder->database, read_boot, &boot);
+    if (boot.size <= offset_bytes || !text_equal(text_skip(buffer_text(&boot), offset_bytes), id) ||
+        !clock_continue(clock, (int64_t)load_integer(boot.data, offset_bytes),
+                        MAX(least_steady_ms, keeper->marks.time.steady_ms))) {
+        clock_resume(clock, keeper->marks.time, least_steady_ms);
+        boot.size = 0;
+        buffer_add_integer(&boot, (uint64_t)clock->steady_offset_ns, offset_bytes);
+        buffer_add(&boot, id);
+        database_write(keeper->folder->database, write_boot, &boot);
+    }
+    arena_free(&arena);
+}
+
 static bool recover(struct keeper *keeper, struct clock *clock)
 {
     struct journal_marks *marks = &keeper->marks;
@@ -188,8 +224,8 @@ static bool recover(struct keeper *keeper, struct clock *clock)
     bool is_new_run = marks->ring_run == 0;
     if (is_new_run)
         marks->ring_run = random_number() | 1;
-    clock_resume(clock, marks->time,
-                 ring_recover(keeper->ring, marks->ring_run, marks->ring_position, &keeper->batch));
+    start_clock(keeper, clock,
+                ring_recover(keeper->ring, marks->ring_run, marks->ring_position, &keeper->batch));
 
     uint64_t steady_ms = clock_now(clock).steady_ms;
     if (!journal_replay(keeper->folder, marks, keeper->counters, steady_ms))
@@ -230,6 +266,19 @@ bool keeper_stop(struct keeper *keeper)
         log_error("stopping with charges that %s could not take", keeper->folder->path);
     keeper_free(keeper);
     return is_saved;
+}
+
+bool keeper_await_disk(const struct keeper *keeper)
+{
+    uint64_t head = ring_head(keeper->ring);
+    uint64_t drop_count = ring_drop_count(keeper->ring);
+    while (ring_released(keeper->ring) < head || keeper->repaired_drop_count < drop_count) {
+        struct keeper_status status = keeper_status(keeper);
+        if (status.error || status.is_stalled)
+            return false;
+        usleep(AWAIT_POLL_US);
+    }
+    return true;
 }
 
 struct ring *keeper_ring(const struct keeper *keeper)

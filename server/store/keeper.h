@@ -27,3 +27,5 @@ bool keeper_stop(struct keeper *keeper);
 /* Any thread. */
 struct ring *keeper_ring(const struct keeper *keeper);
 struct keeper_status keeper_status(const struct keeper *keeper);
+/* Until all that has been stored is on disk. False if the disk fails or stalls first. */
+bool keeper_await_disk(const struct keeper *keeper);

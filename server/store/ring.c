@@ -191,6 +191,11 @@ uint64_t ring_head(const struct ring *ring)
     return ring->head;
 }
 
+uint64_t ring_released(const struct ring *ring)
+{
+    return ring->released;
+}
+
 uint64_t ring_unreleased_bytes(const struct ring *ring)
 {
     uint64_t released = ring->released;

@@ -25,6 +25,7 @@ void ring_append(struct ring *ring, struct text records, uint64_t steady_ms);
 uint64_t ring_drop_count(const struct ring *ring);
 
 uint64_t ring_head(const struct ring *ring);
+uint64_t ring_released(const struct ring *ring);
 uint64_t ring_unreleased_bytes(const struct ring *ring);
 
 /* Adds to `out` all records before `head`, waiting for those that are still being written. */

@@ -9,6 +9,7 @@ typedef Ration__V1__Account Account;
 typedef Ration__V1__Account__LimitsEntry OverrideEntry;
 typedef Ration__V1__AccountView AccountView;
 typedef Ration__V1__Key Key;
+typedef Ration__V1__Key__AttributesEntry KeyAttribute;
 typedef Ration__V1__Record Record;
 typedef Ration__V1__Records Records;
 typedef Ration__V1__ActivityRow ActivityRow;
@@ -16,8 +17,6 @@ typedef Ration__V1__Budget Budget;
 typedef Ration__V1__Changes Changes;
 
 #define DESCRIPTOR_OF(name) ration__v1__##name##__descriptor
-#define GIVES_DISABLED RATION__V1__ACCOUNT__HAS_DISABLED_DISABLED
-#define GIVES_DELETED RATION__V1__ACCOUNT__HAS_DELETED_DELETED
 
 /* Adds to a repeated string that has only ever grown this way. */
 #define STRING_ADD(arena, parent, field, string) \

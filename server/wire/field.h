@@ -35,3 +35,15 @@ static inline size_t field_size(const ProtobufCFieldDescriptor *field)
         return sizeof(uint32_t);
     }
 }
+
+/* A text or a flag with presence, by name. A flag reads as "true" or "false"; empty is not given.
+ */
+struct text message_get_text(const void *message, const char *name);
+void message_set_text(void *message, const char *name, struct text value);
+
+/* Of an entry of a map with text keys. */
+static inline struct text entry_key(const void *entry)
+{
+    const ProtobufCMessageDescriptor *descriptor = ((const ProtobufCMessage *)entry)->descriptor;
+    return from_wire(*(ProtobufCBinaryData *)field_value(entry, &descriptor->fields[0]));
+}

@@ -36,6 +36,14 @@ void message_encode(struct buffer *out, const void *message);
 /* `most_bytes` is 0, or no less than its encoded size. That spares protobuf-c the pass that finds
  * the size, which takes as long as the encoding. */
 void message_encode_within(struct buffer *out, const void *message, size_t most_bytes);
+/* No less than what a message takes beside its texts and its repeated fields, with a tag and length
+ * of its own. */
+static inline size_t message_most_overhead(const ProtobufCMessageDescriptor *descriptor)
+{
+    const size_t tag_bytes = 2, varint_bytes = 10;
+    return (descriptor->n_fields + 1) * (tag_bytes + varint_bytes);
+}
+
 struct text message_bytes(struct arena *arena, const void *message);
 
 /* A deep copy. */

@@ -39,7 +39,8 @@ static void print_decision(const struct ration_decision *decision)
            decision->header_count, strlen(decision->body));
     for (size_t i = 0; i < decision->limit_count; i++)
         printf("%s%lu", i ? "," : "", decision->limits[i].remaining);
-    printf("],\"reason\":\"");
+    printf("],\"org\":\"%s\",\"plan\":\"%s\",\"reason\":\"", ration_decision_org(decision),
+           ration_limit_plan(decision, 0));
     for (const char *at = decision->reason; *at; at++)
         putchar(*at == '"' || *at == '\\' ? '\'' : *at);
     puts("\"}");
@@ -144,12 +145,12 @@ static void run_command(ration_client *client, char *line)
         return;
     }
     struct ration_cost cost = {third, fourth ? strtoull(fourth, NULL, 10) : 0};
-    struct ration_attribute attribute = {"via", "driver"};
+    struct ration_attribute attributes[] = {ration_host("A.example"), {"via", "driver"}};
     struct ration_call call = {.holder = holder,
                                .costs = &cost,
                                .cost_count = fourth != NULL,
-                               .attributes = &attribute,
-                               .attribute_count = 1};
+                               .attributes = attributes,
+                               .attribute_count = 2};
     struct ration_decision decision;
     (strcmp(command, "check") == 0    ? ration_check
      : strcmp(command, "charge") == 0 ? ration_charge

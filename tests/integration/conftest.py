@@ -2,6 +2,7 @@ import subprocess
 from contextlib import ExitStack
 
 import pytest
+from gateways import POLICY, start_gateway
 from harness import Server, eventually, is_listening
 from valkey import PATIENT, Valkey
 
@@ -62,7 +63,7 @@ def spawn(tmp_path, stack):
 
     def spawn(port, *command, **options):
         log = tmp_path / f"{port}.log"
-        output = stack.enter_context(log.open("w"))
+        output = stack.enter_context(log.open("a"))
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
         stack.callback(process.wait)
         stack.callback(process.terminate)
@@ -71,6 +72,17 @@ def spawn(tmp_path, stack):
         return process
 
     return spawn
+
+
+@pytest.fixture
+def behind(serve, spawn, stack, tmp_path):
+    """Starts a server, and a gateway in front of it."""
+
+    def behind(name, policy=POLICY, flags=(), **options):
+        server = serve(policy, *flags, token="gateway-secret")
+        return server, start_gateway(name, server, spawn, stack, tmp_path, **options)
+
+    return behind
 
 
 @pytest.fixture(scope="session")

@@ -42,6 +42,11 @@ def eventually(condition, seconds=PATIENCE_SECONDS):
     return result
 
 
+def pause(process):
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WNOWAIT)
+
+
 def free_port():
     """Below the ephemeral range and apart for each test process, so nothing else takes it meanwhile."""
     worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
@@ -117,8 +122,9 @@ class Reply:
 
 
 def send(connection, method, path, body=None, headers=()):
-    connection.putrequest(method, path, skip_accept_encoding=True)
-    for name, value in headers.items() if isinstance(headers, dict) else headers:
+    headers = list(headers.items() if isinstance(headers, dict) else headers)
+    connection.putrequest(method, path, skip_host="Host" in dict(headers), skip_accept_encoding=True)
+    for name, value in headers:
         connection.putheader(name, value)
     if body is not None:
         connection.putheader("Content-Length", len(body))

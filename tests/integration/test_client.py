@@ -4,14 +4,14 @@ import http.server
 import json
 import os
 import select
-import signal
 import socket
 import subprocess
 import threading
 from contextlib import suppress
 
 import pytest
-from harness import ASAN, RELEASE, ROOT, TSAN, eventually, free_port, key_hash, program, request
+from gateways import nginx_command
+from harness import ASAN, RELEASE, ROOT, TSAN, eventually, free_port, key_hash, pause, program, request
 from test_security import tls_flags
 
 OK, UNAVAILABLE, INVALID_CALL, DENIED, FAILED = range(5)
@@ -64,6 +64,45 @@ def test_every_call_works_on_one_kept_connection(serve, client):
     assert ask("batch b 1001")["errors"] == 1001
     assert ask("batch b 0")["finished"] == 0
     assert server.metrics()["connections"] == 2  # with the one that asks
+
+
+def test_a_call_gives_its_host_and_learns_its_org_and_each_limits_plan(serve, client):
+    server = serve(
+        """
+        limits: {team: {rate: 20/hour, per: org, when: {host: a.example}}}
+        hosts: [a.example]
+        plans: {free: {}, pro: {}}
+        orgs: {acme: {plan: free}}
+        holders: {a: {org: acme, plan: pro}}
+        """
+    )
+    decision = client(server.grpc)("consume a")
+    assert (decision["remaining"], decision["org"], decision["plan"]) == ([19], "acme", "free")
+
+
+@pytest.mark.one_store
+def test_a_proxys_own_answer_counts_as_grpc_maps_it(client, spawn, tmp_path):
+    expected = {
+        401: DENIED,
+        403: DENIED,
+        400: FAILED,
+        404: FAILED,
+        500: FAILED,
+        429: UNAVAILABLE,
+        503: UNAVAILABLE,
+    }
+    ports = {status: free_port() for status in [*expected, 200]}
+    said = 'add_header grpc-status 3; add_header grpc-message "caf%C3%A9 100%25%0A";'
+    servers = "".join(
+        f"server {{ listen 127.0.0.1:{port} http2; {said * (status == 200)} return {status}; }}"
+        for status, port in ports.items()
+    )
+    spawn(ports[200], *nginx_command(tmp_path, servers, ports[200]))
+    for status, error in expected.items():
+        answer = client(ports[status], fail_open=1)("consume a")
+        assert (answer["error"], answer["allowed"]) == (error, error == UNAVAILABLE), status
+        assert f"HTTP {status}" in answer["reason"]
+    assert client(ports[200])("consume a")["reason"] == "café 100%%0A"
 
 
 def test_many_calls_are_in_flight_from_an_event_loop(serve, client):
@@ -120,7 +159,7 @@ def test_it_fails_over_past_dead_and_paused_servers_within_one_call(serve, clien
     first, second = serve(), serve()
     ask = client(free_port(), first.grpc, second.grpc, timeout_ms=4500)
     assert ask("consume a")["error"] == OK
-    first.process.send_signal(signal.SIGSTOP)
+    pause(first.process)
     assert [ask("consume a")["remaining"] for _ in range(2)] == [[4], [3]]
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 import yaml
 from debian import base_archive, clone, inside, output
+from gateways import nginx_command
 from harness import LIMITER, RELEASE, ROOT, eventually, free_port, key_hash, need, request, run
-from test_gateways import nginx_command
 from valkey import Valkey
 
 pytestmark = pytest.mark.one_store
@@ -69,7 +69,7 @@ class Image:
         base = output(*buildah, "from", "scratch").strip()
         output(*buildah, "add", base, base_archive(), "/")
         output(*buildah, "commit", "--rm", base, "debian:12-slim")
-        build = ["build", "--isolation", "chroot", "--pull-never", "--format", "docker"]
+        build = ["build", "--isolation", "chroot", "--pull-never"]
         output(*buildah, *build, "-f", "deploy/Dockerfile", "-t", "ration", ".", cwd=ROOT)
         self.config = json.loads(output(*buildah, "inspect", "--type", "image", "ration"))["Docker"]["config"]
         self.root = Path(
@@ -103,7 +103,9 @@ def documented(start):
 def check_one_run_line(image, tmp_path):
     port, environment = ports_for("0.0.0.0")
     setup = {"environment": environment, "mounts": {"/data": image.volume("volume")}}
-    health = image.words(*image.config["Healthcheck"]["Test"][1:], **setup)
+    # Buildah's default format has no place for it.
+    check = re.search(r"^HEALTHCHECK .* CMD (.*)", (DEPLOY / "Dockerfile").read_text(), re.M)[1]
+    health = image.words(*json.loads(check), **setup)
     assert subprocess.run(health, capture_output=True).returncode == 1
     with Running(image.words(**setup), tmp_path / "log") as container:
         status = Path(f"/proc/{container.pid}/status").read_text()

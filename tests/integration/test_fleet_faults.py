@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 from fleet import POLICY, await_calm, await_more, start_fleet, steady_load
-from harness import ASAN, RELEASE, TSAN, eventually, need, remaining, request
+from harness import ASAN, RELEASE, TSAN, eventually, need, pause, remaining, request
 from valkey import PATIENT, Cluster, Relay, Valkey
 
 pytestmark = pytest.mark.one_store
@@ -120,7 +120,7 @@ def test_a_valkey_that_returns_empty_gets_the_newest_directory_and_the_known_bud
     fresh.admin("DeleteHolder", name="b")
     assert passes(fresh, 10, api_key=kept) == 10
 
-    fresh.process.send_signal(signal.SIGSTOP)
+    pause(fresh.process)
     valkey.kill()
     valkey.start()
     stale.start()
@@ -140,7 +140,7 @@ def test_a_new_replica_that_finds_it_empty_first_wipes_nothing(serve, stack, tmp
     key = running.admin("CreateKey", holder="a")["apiKey"]
     eventually(lambda: stopped.admin("GetStatus")["storedKeys"])
     stopped.stop()
-    running.process.send_signal(signal.SIGSTOP)
+    pause(running.process)
     valkey("FLUSHALL")
     new = serve(POLICY, "--valkey", valkey.url, *QUICK)
     running.process.send_signal(signal.SIGCONT)
@@ -154,7 +154,7 @@ def test_a_key_made_just_after_valkey_was_emptied_reaches_new_replicas(serve, st
     old.admin("SetHolder", name="a")
     valkey("FLUSHALL")
     key = old.admin("CreateKey", holder="a")["apiKey"]
-    old.process.send_signal(signal.SIGSTOP)  # so that the new replica's heartbeat comes first
+    pause(old.process)  # so that the new replica's heartbeat comes first
     new = serve(POLICY, "--valkey", valkey.url, *PATIENT)
     old.process.send_signal(signal.SIGCONT)
     eventually(lambda: new.consume(api_key=key)["status"] == 200)
@@ -240,7 +240,7 @@ def test_killing_and_pausing_each_part_under_load_loses_no_charge(serve, stack, 
         await_more(seen, degraded=True)
         valkey.start()
         await_more(seen, degraded=False)
-        fleet[0].process.send_signal(signal.SIGSTOP)
+        pause(fleet[0].process)
         await_more(seen, degraded=False)
         fleet[0].process.send_signal(signal.SIGCONT)
         fleet[1].kill()

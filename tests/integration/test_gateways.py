@@ -1,132 +1,17 @@
 """The snippets in deploy/gateways, under the real gateways; and their protocols directly."""
 
-import http.server
 import json
-import os
 import signal
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from envoy.service.auth.v3 import external_auth_pb2
 from envoy.service.ratelimit.v3 import rls_pb2
-from harness import ROOT, eventually, free_port, key_hash, need, remaining, request
+from gateways import GOOD, POLICY, SNIPPETS
+from harness import eventually, pause, remaining, request
 from valkey import PATIENT, Valkey
 from wire import Wire, frame
-
-POLICY = f"""
-limits:
-  api: {{rate: 3/hour}}
-  runs: {{rate: 1/hour, routes: [POST /runs]}}
-  strangers: {{callers: invalid_key, per: ip, rate: 2/hour}}
-plans: {{pro: {{}}}}
-subscription: {{required: true}}
-public: [GET /status]
-holders:
-  alice: {{plan: pro, subscription: active, keys: {{ci: "{key_hash("good")}"}}}}
-  lapsed: {{plan: pro, subscription: canceled, keys: {{ci: "{key_hash("lapsed")}"}}}}
-"""
-GOOD = {"Authorization": "Bearer good"}
-SNIPPETS = {
-    "nginx": "nginx.conf",
-    "caddy": "Caddyfile",
-    "traefik": "traefik.yaml",
-    "envoy-auth": "envoy-ext-authz.yaml",
-    "envoy-limit": "envoy-rate-limit.yaml",
-}
-
-
-class Echo(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        sent = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
-        body = json.dumps(
-            {"headers": [[name.lower(), value] for name, value in self.headers.items()], "body": sent}
-        ).encode()
-        self.send_response(403 if self.path == "/own-403" else 200)
-        self.send_header("Content-Length", len(body))
-        self.end_headers()
-        self.wfile.write(body)
-
-    do_POST = do_GET
-
-    def log_message(self, *_):
-        pass
-
-
-def nginx_command(folder, snippet, port):
-    snippet = snippet.replace(
-        "    location / {",
-        "location /moved { try_files /missing /again; } location /fallback { error_page 403 = /again; proxy_pass http://127.0.0.1:1; } location / {",
-    )
-    temporary = "".join(
-        f"{kind}_temp_path {folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    )
-    (folder / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid {folder}/pid; events {{}} http {{ access_log off; {temporary}\n{snippet} }}"
-    )
-    return [need("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"]
-
-
-def caddy_command(folder, snippet, port):
-    (folder / "Caddyfile").write_text(
-        "{\n admin off\n auto_https off\n}\n" + snippet.replace(f":{port} {{", f":{port} {{\n bind 127.0.0.1")
-    )
-    return [need("caddy"), "run", "--config", folder / "Caddyfile", "--adapter", "caddyfile"]
-
-
-def traefik_command(folder, snippet, port):
-    (folder / "dynamic.yaml").write_text(snippet)
-    quiet = [
-        "--global.checknewversion=false",
-        "--global.sendanonymoususage=false",
-        "--entrypoints.web.transport.lifecycle.gracetimeout=100ms",
-    ]
-    return [
-        need("traefik"),
-        *quiet,
-        f"--entrypoints.web.address=127.0.0.1:{port}",
-        f"--providers.file.filename={folder}/dynamic.yaml",
-    ]
-
-
-def envoy_command(folder, snippet, port):
-    (folder / "envoy.yaml").write_text(snippet.replace("0.0.0.0", "127.0.0.1"))
-    return [need("envoy"), "-c", folder / "envoy.yaml", "--concurrency", "1", "--disable-hot-restart"]
-
-
-@pytest.fixture
-def behind(serve, spawn, stack, tmp_path):
-    def behind(name, policy=POLICY, patient=True, edits=(), flags=()):
-        server = serve(policy, *flags, token="gateway-secret")
-        back_end = stack.enter_context(http.server.ThreadingHTTPServer(("127.0.0.1", 0), Echo))
-        threading.Thread(target=back_end.serve_forever, args=[0.02], daemon=True).start()
-        stack.callback(back_end.shutdown)
-        port = free_port()
-        snippet = (ROOT / "deploy/gateways" / SNIPPETS[name]).read_text()
-        changes = dict(edits) | {
-            "listen 8080": "listen 127.0.0.1:8080",
-            "8080": "@port",
-            "8470": "@http",
-            "8471": "@grpc",
-            "3000": "@api",
-        }
-        changes |= {
-            "@port": port,
-            "@http": server.http,
-            "@grpc": server.grpc,
-            "@api": back_end.server_port,
-            "YOUR-GATEWAY-TOKEN": server.token,
-        }
-        changes |= {"0.25s": "30s", "timeout 1s": "timeout 30s"} if patient else {}
-        for old, new in changes.items():
-            snippet = snippet.replace(old, str(new))
-        command = globals()[name.split("-")[0] + "_command"](tmp_path, snippet, port)
-        spawn(port, *command, env={"PATH": os.environ["PATH"], "HOME": str(tmp_path)})
-        eventually(lambda: request(port, "GET", "/status").status == 200)
-        return server, port
-
-    return behind
 
 
 def connections_to(port):
@@ -160,6 +45,7 @@ def test_an_end_client_sees_the_right_answers(behind, name):
     ]:
         reply = request(port, "POST", "/runs", b"", headers)
         assert (reply.status, reply.json["code"]) == (429 if name == "envoy-limit" else status, code)
+        assert (reply.json["status"], reply.headers["X-Ration-Caller"]) == (reply.status, None)
         assert reply.headers.get_all("Content-Type") == ["application/problem+json"]
         assert reply.headers.get_all("WWW-Authenticate") == (["Bearer"] if status == 401 else None)
         assert (
@@ -262,7 +148,7 @@ def test_envoy_takes_the_policys_costs(behind, name):
 def test_timed_out_calls_do_not_cost_envoy_its_connection(behind):
     server, port = behind("envoy-limit", patient=False)
     before = connections_to(server.grpc)
-    server.process.send_signal(signal.SIGSTOP)
+    pause(server.process)
     with ThreadPoolExecutor(150) as pool:
         assert set(pool.map(lambda _: request(port, "GET", "/status").status, range(1200))) == {503}
     server.process.send_signal(signal.SIGCONT)

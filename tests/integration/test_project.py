@@ -5,7 +5,7 @@ import re
 import signal
 import subprocess
 
-from harness import CLEAN_ENVIRONMENT, ROOT, eventually, free_port, run
+from harness import CLEAN_ENVIRONMENT, ROOT, eventually, free_port, need, run
 
 LAYERS = [
     "base",
@@ -88,3 +88,13 @@ def test_the_start_command_prints_a_curl_line_that_works(tmp_path):
     finally:
         process.send_signal(signal.SIGTERM)
     assert process.wait(60) == 0
+
+
+def test_go_can_be_generated_from_the_protos(tmp_path):
+    need("protoc-gen-go")
+    subprocess.run(
+        ["protoc", "-I", ".", f"--go_out={tmp_path}", "ration/v1/ration.proto", "ration/v1/admin.proto"],
+        cwd=ROOT / "proto",
+        check=True,
+    )
+    assert ["package rationv1" in path.read_text() for path in tmp_path.rglob("*.pb.go")] == [True, True]

@@ -224,6 +224,58 @@ def test_an_old_ring_is_never_replayed_onto_a_restored_backup(prepare, tmp_path,
     assert used(server.start(), "a") == 1
 
 
+def test_a_reset_is_on_disk_before_it_is_answered(serve):
+    server = serve()
+    for _ in range(5):
+        server.consume(holder="a")
+        eventually(lambda: server.metrics()["journal_lag_bytes"] == 0)
+        server.admin("Reset", caller={"holder": "a"})
+        server.kill()
+        (server.data / "ring").unlink()
+        assert server.start().left("a") == 5
+
+
+def unshared(*options):
+    if subprocess.run(["unshare", *options, "true"], capture_output=True).returncode:
+        pytest.skip("it needs the right to make namespaces")
+    return ["unshare", *options]
+
+
+def test_a_backup_from_a_read_only_mount_is_refused_while_the_server_writes(serve, tmp_path):
+    server = serve()
+    server.consume(holder="a")
+    script = 'mount -o bind,ro "$1" "$1" && exec "$0" backup --data "$1" "$2"'
+    command = [*unshared("--mount"), "sh", "-c", script, RELEASE / "ration", server.data, tmp_path / "backup"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, "read-only while a server writes" in done.stderr) == (1, True)
+    server.stop()
+    subprocess.run(command, check=True)
+    server.data = tmp_path / "backup"
+    assert server.start().left("a") == 4
+
+
+def test_a_backup_works_from_a_container_where_it_has_the_servers_process_id(prepare, tmp_path):
+    as_process_2 = [*unshared("--pid", "--kill-child"), "sh", "-c", '"$@"; exit', "sh"]
+    server = prepare(build=RELEASE, wrapper=as_process_2).start()
+    try:
+        server.consume(holder="a")
+        server.admin("GetActivity")
+        subprocess.run(
+            [*as_process_2, RELEASE / "ration", "backup", "--data", server.data, tmp_path / "backup"],
+            check=True,
+        )
+    finally:
+        server.kill()
+    server.data, server.wrapper, server.http, server.grpc, server.admin_port = (
+        tmp_path / "backup",
+        [],
+        0,
+        0,
+        0,
+    )
+    assert server.start().left("a") == 4
+
+
 @pytest.mark.parametrize("fault", ["full", "readonly", "stall"])
 def test_decisions_go_on_while_the_disk_is_away_and_all_is_written_afterwards(prepare, tmp_path, fault):
     server = prepare(ALL_ALGORITHMS, environment=with_faults(tmp_path), build=RELEASE).start()
@@ -443,8 +495,15 @@ def test_a_step_back_neither_refills_nor_locks_out(serve, tmp_path, algorithm, s
     assert abs(decision["retryAfterMs"] - wait_ms) < 60_000
 
 
+def reboot(server):
+    with lmdb.open(str(server.data), max_dbs=8) as env, env.begin(env.open_db(b"meta"), write=True) as txn:
+        assert txn.delete(b"boot")
+
+
 @pytest.mark.parametrize("algorithm", HOURLY)
-def test_a_step_forward_moves_only_fixed_windows_but_downtime_refills_all(serve, tmp_path, algorithm):
+def test_a_step_forward_moves_only_fixed_windows_but_downtime_over_a_reboot_refills_all(
+    serve, tmp_path, algorithm
+):
     clock = Clock(tmp_path)
     server = serve(f"limits: {{api: {HOURLY[algorithm]}}}", build=RELEASE, environment=clock.environment)
     spend(server)
@@ -455,6 +514,10 @@ def test_a_step_forward_moves_only_fixed_windows_but_downtime_refills_all(serve,
         server.start()
     server.stop()
     clock.shift(4 * HOUR)
+    assert server.start().left("a") == (2 if algorithm == "fixed" else 0)
+    server.stop()
+    reboot(server)
+    clock.shift(6 * HOUR)
     assert server.start().left("a") == 2
 
 
@@ -471,6 +534,7 @@ def test_a_wrong_clock_that_is_corrected_leaves_no_lasting_lockout(serve, tmp_pa
     wait_ms = (server.start() if restarts else server).consume(holder="a")["retryAfterMs"]
     assert 0 < wait_ms <= HOUR * 1000
     server.stop()
+    reboot(server)
     clock.shift(wait_ms // 1000 + 2)
     assert server.start().consume(holder="a")["status"] == 200
 

@@ -1,7 +1,10 @@
 import json
+import random
 import re
 import sys
+import zoneinfo
 from contextlib import ExitStack
+from datetime import UTC, date, datetime, time, timedelta
 
 import pytest
 import yaml
@@ -61,6 +64,25 @@ def test_the_runner_notices_a_wrong_answer():
     assert "expected 2, got 1" in runner.first_fault(ASAN / "ration", scenario)
 
 
+def test_every_time_zone_starts_its_days_where_tzdata_does(tmp_path):
+    zones = sorted(zoneinfo.available_timezones() - {"localtime"})
+    limits = {zone: {"rate": "1/day", "algorithm": "fixed_window", "timezone": zone} for zone in zones}
+    chance = random.Random(1)
+    # Past 2037, the files give a rule in place of a list.
+    days = [date(year, 1, 1) + timedelta(chance.randrange(365)) for year in range(1971, 2120, 5)]
+    days += [date(2041, month, day) for month in (3, 4, 10, 11) for day in (2, 3, 6, 9, 10, 26, 27, 30)]
+    times = sorted(int(datetime.combine(day, time(11), UTC).timestamp()) for day in days)
+    trace = [
+        json.dumps({"at_ms": at * 1000, "check": {"holder": "a", "omit_response": True}}) for at in times
+    ]
+    done = replay(tmp_path, "\n".join(trace), policy=json.dumps({"limits": limits}))
+    for at, line in zip(times, done.stdout.splitlines(), strict=True):
+        for state in json.loads(line)["limits"]:
+            zone, end = zoneinfo.ZoneInfo(state["name"]), at + state["resetMs"] // 1000
+            today, last, first = (datetime.fromtimestamp(each, zone).date() for each in (at, end - 1, end))
+            assert today == last < first, (zone, today)
+
+
 def replay(folder, trace, *flags, policy="limits: {api: {rate: 2/minute}}"):
     (folder / "policy.yaml").write_text(policy)
     (folder / "trace").write_bytes(trace if isinstance(trace, bytes) else trace.encode())
@@ -83,7 +105,14 @@ def test_the_clock_never_goes_back(tmp_path):
 def test_a_trace_as_windows_saves_it_reads_the_same(tmp_path):
     done = replay(tmp_path, "\ufeff" + f"{call(0)}\r\n\r\n  {call(0)} \r\n{call(0)}")
     assert (done.returncode, outcomes(done)) == (0, ["ALLOWED", "ALLOWED", "RATE_LIMITED"])
-    assert "UTF-16" in replay(tmp_path, call(0).encode("utf-16")).stderr
+    wide = "\ufeff" + "\r".join([call(0).replace("é", "é😀" * 20)] * 2000)
+    for encoding in "utf-16-le", "utf-16-be":
+        done = replay(tmp_path, wide.encode(encoding))
+        assert (done.returncode, done.stdout.count("é😀" * 20), outcomes(done).count("ALLOWED")) == (
+            0,
+            2000,
+            2,
+        )
 
 
 def test_an_unreadable_line_is_reported_by_number(tmp_path):
@@ -131,9 +160,8 @@ def test_an_access_log_is_summarised_beside_a_second_policy(tmp_path):
     [
         LOG.splitlines()[0].replace("10:00:00", "09:00:00"),
         LOG.splitlines()[0].replace("01/Jan", "31/Feb"),
-        "\r".join(LOG.splitlines()),
     ],
-    ids=["out of order", "no such day", "CR alone"],
+    ids=["out of order", "no such day"],
 )
 def test_a_summary_reports_a_line_that_would_mislead_it(tmp_path, line):
     done = replay(tmp_path, LOG.splitlines()[0] + "\n" + line, "--summary", "--json")

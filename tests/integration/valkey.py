@@ -9,7 +9,7 @@ import threading
 import time
 
 import redis
-from harness import eventually, free_port, is_listening, need
+from harness import eventually, free_port, is_listening, need, pause
 
 # A test machine stalls now and then, and a call that is degraded by that would not be exact.
 PATIENT = ("--valkey-timeout", "20000")
@@ -54,7 +54,7 @@ class Valkey:
 
     @contextlib.contextmanager
     def paused(self):
-        self.process.send_signal(signal.SIGSTOP)
+        pause(self.process)
         try:
             yield
         finally:

@@ -4,7 +4,7 @@
 A scenario has a name, a policy and steps. A step has `at` (seconds since 2027-01-01T00:00Z; the last
 value if left out) and either `policy` (a reload) or a call under consume, check, charge or refund.
 `times: N` repeats the call and `passes: K` says that exactly the first K are allowed. The other keys
-describe the last answer: outcome, status, wait_ms, remaining, exceeded, headers (null: absent), body
+describe the last answer: outcome, status, wait_ms, remaining, exceeded, plans, headers (null: absent), body
 (members of its JSON), body_text, or `invalid: FIELD` for a malformed call.
 """
 
@@ -31,6 +31,7 @@ STEP_KEYS = {
     "wait_ms",
     "remaining",
     "exceeded",
+    "plans",
     "headers",
     "body",
     "body_text",
@@ -82,6 +83,7 @@ def comparisons(step: Json, answers: list[Json]) -> Iterator[tuple[str, Any, Any
         "wait_ms": last.get("retryAfterMs"),
         "body_text": last.get("body"),
         "remaining": {limit["name"]: limit.get("remaining") for limit in limits},
+        "plans": {limit["name"]: limit.get("plan") for limit in limits},
         "exceeded": [limit["name"] for limit in limits if limit.get("exceeded")],
     }
     yield from ((key, step[key], value) for key, value in seen.items() if key in step)

@@ -16,7 +16,7 @@ enum kind {
     SLIDING
 };
 
-struct numbers {
+struct model {
     enum kind kind;
     uint64_t count, period_ms, capacity;
 };
@@ -24,7 +24,7 @@ struct numbers {
 struct world {
     struct simulation simulation;
     struct arena arena;
-    struct numbers numbers;
+    struct model numbers;
     uint64_t now_ms;
     struct {
         uint64_t at_ms, cost;
@@ -32,18 +32,18 @@ struct world {
     size_t admitted_count;
 };
 
-static struct numbers random_numbers(enum kind kind, uint64_t period_ms)
+static struct model random_numbers(enum kind kind, uint64_t period_ms)
 {
     static const uint64_t scales[] = {5, 50, 3000, 999999999999999};
     uint64_t scale = scales[below(COUNT_OF(scales))];
     uint64_t count = 1 + below(scale);
-    return (struct numbers){kind, count, period_ms, kind == BUCKET ? 1 + below(scale) : count};
+    return (struct model){kind, count, period_ms, kind == BUCKET ? 1 + below(scale) : count};
 }
 
 /* `other` is a second limit, which only calls that cost something in its unit can use up. */
 static struct policy *policy_of(struct world *world)
 {
-    const struct numbers *numbers = &world->numbers;
+    const struct model *numbers = &world->numbers;
     const char *rest = numbers->kind == BUCKET
                            ? arena_printf(&world->arena, "burst: %lu", numbers->capacity)
                        : numbers->kind == FIXED ? "algorithm: fixed_window"
@@ -108,7 +108,7 @@ static void for_random_histories(void (*step)(struct world *world))
 /* What the definition leaves, if a charge in a sliding window counts for `extra_ms` longer. */
 static uint64_t model_left(const struct world *world, uint64_t extra_ms)
 {
-    const struct numbers *numbers = &world->numbers;
+    const struct model *numbers = &world->numbers;
     uint128_t used = 0; /* in tokens times period_ms */
     for (size_t i = 0; i < world->admitted_count; i++) {
         uint64_t at_ms = world->admitted[i].at_ms;
@@ -190,7 +190,7 @@ static void change_and_change_back(struct world *world)
     consume(world, random_cost(world));
     if (below(10))
         return;
-    struct numbers first = world->numbers;
+    struct model first = world->numbers;
     uint64_t spent = first.capacity - left(world, 0);
     change_numbers(world);
     assert_int_equal(left(world, 0), world->numbers.capacity - MIN(spent, world->numbers.capacity));

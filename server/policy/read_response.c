@@ -1,6 +1,7 @@
-/* The parts of a policy that speak HTTP: `response`, a limit's `headers`, and `forward_auth`. */
+/* What a policy says of responses: `response`, and a limit's `headers`. */
 #include "policy/reader.h"
 
+#include "base/bounds.h"
 #include "base/memory.h"
 
 #include <jansson.h>
@@ -123,6 +124,10 @@ void read_extra_headers(struct reader *reader, const struct node *node, struct l
 {
     const struct entry *entries;
     limit->header_count = read_map(reader, node, "a limit's `headers`", &entries);
+    if (limit->header_count > MAX_ATTRIBUTES) {
+        COMPLAIN(reader, node, "a limit has at most %d headers", MAX_ATTRIBUTES);
+        limit->header_count = 0;
+    }
     limit->headers = ARENA_NEW(reader->arena, struct extra_header, limit->header_count);
     for (size_t i = 0; i < limit->header_count; i++) {
         struct extra_header *header = &limit->headers[i];
@@ -130,53 +135,12 @@ void read_extra_headers(struct reader *reader, const struct node *node, struct l
             is_reserved_header(header->name))
             COMPLAIN(reader, entries[i].key, "the header %s is not a limit's to set",
                      QUOTE(reader, entries[i].key));
+        for (size_t j = 0; j < i && header->name.size && !problems_are_full(&reader->problems); j++)
+            if (text_equal_folded(limit->headers[j].name, header->name))
+                COMPLAIN(reader, entries[i].key, "the header %s is set twice",
+                         QUOTE(reader, entries[i].key));
         /* Every variable is printable ASCII already. */
         if (read_template(reader, entries[i].value, escape_nothing, &header->value))
             is_header_value(reader, entries[i].value);
-    }
-}
-
-static void read_key_headers(struct reader *reader, const struct node *node,
-                             struct forward_auth *auth)
-{
-    static const struct text usual[] = {TEXT_INIT("Authorization"), TEXT_INIT("X-API-Key")};
-    auth->key_headers = usual;
-    auth->key_header_count = node ? 0 : COUNT_OF(usual);
-    if (!node || (node->kind == NODE_LIST && !node->count))
-        return;
-    const struct entry *entries;
-    auth->key_header_count = read_list(reader, node, &entries);
-    struct text *names = ARENA_NEW(reader->arena, struct text, auth->key_header_count);
-    for (size_t i = 0; i < auth->key_header_count; i++)
-        read_header_name(reader, entries[i].value, &names[i]);
-    auth->key_headers = names;
-}
-
-void read_forward_auth(struct reader *reader, const struct node *node)
-{
-    static const char *const call_fields[] = {
-        "holder", "key_id",     "org",         "plan",  "subscription",
-        "ip",     "request_id", "attributes.", "cost.", NULL,
-    };
-    const struct node *key_headers, *proxies, *fields;
-    read_fields(reader, node, "`forward_auth`",
-                (const struct field[]){{"key_headers", &key_headers},
-                                       {"trusted_proxies", &proxies},
-                                       {"fields", &fields},
-                                       {0}});
-    struct forward_auth *auth = &reader->policy->forward_auth;
-    read_key_headers(reader, key_headers, auth);
-    if (proxies && (proxies->kind != NODE_LIST || proxies->count))
-        read_ranges(reader, proxies, &auth->trusted_proxies);
-
-    const struct entry *entries;
-    auth->field_count = read_map(reader, fields, "`fields`", &entries);
-    auth->fields = ARENA_NEW(reader->arena, struct mapped_field, auth->field_count);
-    for (size_t i = 0; i < auth->field_count; i++) {
-        struct mapped_field *mapped = &auth->fields[i];
-        int field =
-            read_choice(reader, entries[i].key, "field of a call", call_fields, &mapped->name);
-        mapped->field = (enum call_field)MAX(field, 0);
-        read_header_name(reader, entries[i].value, &mapped->header);
     }
 }

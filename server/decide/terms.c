@@ -1,0 +1,122 @@
+#include "decide/terms.h"
+
+#include "base/timestamp.h"
+
+/* Billing systems report a renewal late, and without the gate nobody asked for strictness. */
+#define RENEWAL_GRACE_MS DAY_MS
+
+static struct chosen_plan choose_plan(struct terms *terms, const struct policy *policy,
+                                      struct text name, enum source source)
+{
+    const struct plan *plan = name.size ? map_find(&policy->plans, name) : NULL;
+    if (name.size && !plan)
+        terms->unknown_plan = name;
+    return plan ? (struct chosen_plan){plan, source}
+                : (struct chosen_plan){policy->default_plan, SOURCE_DEFAULT_PLAN};
+}
+
+static bool is_inactive(const struct policy *policy, struct text status)
+{
+    for (size_t i = 0; status.size && i < policy->active_status_count; i++)
+        if (text_equal_folded(status, policy->active_statuses[i]))
+            return false;
+    return status.size;
+}
+
+static struct text status_of(struct layers record)
+{
+    return LAYER_WITH(record, subscription.size)->subscription;
+}
+
+static bool is_overdue(const struct policy *policy, struct layers record, uint64_t wall_ms)
+{
+    uint64_t paid_until_ms = LAYER_WITH(record, paid_until_ms)->paid_until_ms;
+    return paid_until_ms &&
+           paid_until_ms + (policy->requires_subscription ? 0 : RENEWAL_GRACE_MS) <= wall_ms;
+}
+
+static void find_lapse(struct terms *terms, const Call *call, const struct policy *policy,
+                       uint64_t wall_ms)
+{
+    bool is_org_inactive = is_inactive(policy, status_of(terms->org));
+    bool is_org_overdue = is_overdue(policy, terms->org, wall_ms);
+    if (is_inactive(policy, status_of(terms->holder)))
+        terms->lapse = "the holder's subscription is not active";
+    else if (is_org_inactive)
+        terms->lapse = "the org's subscription is not active";
+    else if (is_inactive(policy, from_wire(call->subscription)))
+        terms->lapse = "the subscription given in the call is not active";
+    else if (is_overdue(policy, terms->holder, wall_ms))
+        terms->lapse = "the holder's paid_until has passed";
+    else if (is_org_overdue)
+        terms->lapse = "the org's paid_until has passed";
+
+    if (!terms->lapse || policy->requires_subscription || !policy->default_plan)
+        return;
+    terms->own = (struct chosen_plan){policy->default_plan, SOURCE_LAPSE};
+    if (is_org_inactive || is_org_overdue)
+        terms->of_org = terms->own;
+}
+
+static const char *why_disabled(const struct terms *terms)
+{
+    if (terms->key && terms->key->is_disabled)
+        return "the key is disabled";
+    if (LAYER_WITH(terms->holder, disabled)->disabled == SETTING_ON)
+        return "the holder is disabled";
+    return LAYER_WITH(terms->org, disabled)->disabled == SETTING_ON ? "the org is disabled" : NULL;
+}
+
+static const char *why_unsubscribed(const struct terms *terms, const Call *call)
+{
+    if (!terms->own.plan)
+        return "the caller has no plan that the policy declares, and there is no default_plan";
+    if (!terms->own.plan->is_paid)
+        return "the plan is not a paid one";
+    if (!status_of(terms->holder).size && !status_of(terms->org).size && !call->subscription.len)
+        return "no subscription status is on record or in the call";
+    return terms->lapse;
+}
+
+void terms_find(struct terms *terms, const Call *call, const struct policy *policy,
+                uint64_t wall_ms)
+{
+    struct text own_plan = LAYER_WITH(terms->holder, plan.size)->plan;
+    struct text org_plan = LAYER_WITH(terms->org, plan.size)->plan;
+    terms->own = own_plan.size   ? choose_plan(terms, policy, own_plan, SOURCE_HOLDER)
+                 : org_plan.size ? choose_plan(terms, policy, org_plan, SOURCE_ORG)
+                                 : choose_plan(terms, policy, from_wire(call->plan), SOURCE_CALL);
+    terms->of_org = choose_plan(terms, policy, org_plan, SOURCE_ORG);
+    terms->subscribed_plan = terms->own.plan;
+    find_lapse(terms, call, policy, wall_ms);
+    if (!terms->org.stored && !terms->org.file)
+        terms->of_org = terms->own;
+
+    if ((terms->gate_reason = why_disabled(terms)))
+        terms->gate_outcome = OUTCOME(FORBIDDEN);
+    else if (policy->requires_subscription && (terms->gate_reason = why_unsubscribed(terms, call)))
+        terms->gate_outcome = OUTCOME(SUBSCRIPTION_REQUIRED);
+}
+
+void terms_numbers(const struct terms *terms, const struct limit *limit, uint64_t wall_ms,
+                   struct numbers *numbers, struct rate *rate)
+{
+    numbers->plan = limit->scope == SCOPE_HOLDER ? terms->own
+                    : limit->scope == SCOPE_ORG  ? terms->of_org
+                                                 : (struct chosen_plan){0};
+    /* Loading has made sure that none of them overrides a limit that is wider than itself. */
+    numbers->source = SOURCE_HOLDER;
+    const struct override *override =
+        layers_find_override(terms->holder, limit->name, wall_ms, &numbers->is_stored);
+    if (!override) {
+        numbers->source = SOURCE_ORG;
+        override = layers_find_override(terms->org, limit->name, wall_ms, &numbers->is_stored);
+    }
+    if (!override) {
+        const struct plan *plan = numbers->plan.plan;
+        override = plan ? overrides_find(&plan->overrides, limit->name, wall_ms) : NULL;
+        numbers->source = override ? SOURCE_PLAN : SOURCE_LIMIT;
+    }
+    numbers->override = override;
+    *rate = override ? limit_overridden_rate(limit, override) : limit->rate;
+}
