@@ -18,8 +18,9 @@ struct channel {
     nghttp2_session *h2;
     struct bytes unsent;
     size_t stream_count;
-    bool is_greeted;  /* the server's settings have come */
-    bool is_draining; /* the server takes no more calls here */
+    bool is_greeted;                 /* the server's settings have come */
+    bool is_draining;                /* the server takes no more calls here */
+    char drain_reason[REASON_BYTES]; /* if an answer gave one */
 };
 
 /* On any failure, these set the transport's problem. */

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 #include <time.h>
 
@@ -60,6 +61,7 @@ static void on_stream_end(void *context, struct request *request)
     int status = request->grpc_status;
     if (status < 0 || status == GRPC_UNAVAILABLE) {
         client->channel.is_draining = true;
+        memcpy(client->channel.drain_reason, request->reason, sizeof request->reason);
         retry(client, request);
         return;
     }
@@ -86,7 +88,7 @@ static void drop_connection(ration_client *client, const char *problem, bool is_
                             uint64_t now_ms)
 {
     struct server *server = &client->servers[client->current];
-    snprintf(client->last_problem, sizeof client->last_problem, "%s: %s", server->authority,
+    snprintf(client->last_problem, sizeof client->last_problem, "%.60s: %.170s", server->authority,
              problem);
     /* A server that greeted us gets one more try at once: the connection may just have been idle.
      */
@@ -141,7 +143,9 @@ static void check_connection(ration_client *client, uint64_t now_ms)
     if (channel->transport.problem)
         drop_connection(client, channel->transport.problem, false, now_ms);
     else if (channel->is_draining && !channel->stream_count)
-        drop_connection(client, "the server is stopping", false, now_ms);
+        drop_connection(client,
+                        *channel->drain_reason ? channel->drain_reason : "the server is stopping",
+                        false, now_ms);
     else if (is_busy(client) && now_ms >= patience_ends_ms(client))
         drop_connection(client, "no answer in time", true, now_ms);
 }

@@ -49,12 +49,14 @@ static_resources:
                             - metadata:
                                 descriptor_key: remote_address
                                 metadata_key: {key: ration, path: [key: peer]}
+                                default_value: "unix:" # without a value, Envoy would not ask at all
                             - request_headers: {header_name: ":method", descriptor_key: method}
                             - request_headers: {header_name: ":authority", descriptor_key: host, skip_if_absent: true}
                             - request_headers: {header_name: ":path", descriptor_key: path, skip_if_absent: true}
                             - metadata:
                                 descriptor_key: ration.headers
                                 metadata_key: {key: ration, path: [key: headers]}
+                                default_value: "ration-has-body:1"
                 http_filters:
                   # No action can send all headers, and the policy says which of them count.
                   - name: envoy.filters.http.lua
@@ -83,7 +85,7 @@ static_resources:
                               if name ~= "caller" then response:headers():replace(name, value) end
                             end
                           end
-- name: envoy.filters.http.ratelimit
+                  - name: envoy.filters.http.ratelimit
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
                       domain: api

@@ -65,6 +65,8 @@ struct text logged_caller_format(const struct decision *decision)
 
 bool logged_caller_parse(struct arena *arena, struct text user, Call *call, bool *is_preflight)
 {
+    if (!text_has(user, ';'))
+        return false;
     Call parsed = *call;
     struct text holder = text_take_until(&user, ';');
     struct text rest = user;

@@ -71,7 +71,7 @@ struct text text_take_until(struct text *rest, char separator)
 {
     const char *found = rest->size ? memchr(rest->data, separator, rest->size) : NULL;
     struct text taken = {rest->data, found ? (size_t)(found - rest->data) : rest->size};
-    *rest = text_skip(*rest, taken.size + (found ? 1 : 0));
+    *rest = text_skip(*rest, taken.size < rest->size ? taken.size + 1 : rest->size);
     return taken;
 }
 

@@ -124,8 +124,8 @@ static void print_budgets(struct arena *arena, Budget *const *budgets, size_t co
     columns_heading(
         &columns,
         is_for_call
-            ? "LIMIT\tCOUNTER\tUSED\tLEFT\tRESET\tRATE\tPLAN\tNUMBERS FROM\tCOST\tROUTE\tNOTE"
-            : "LIMIT\tCOUNTER\tUSED\tLEFT\tRESET\tRATE\tPLAN\tNUMBERS FROM");
+            ? "LIMIT\tCOUNTER\tUSED\tLEFT\tRESET\tRATE\tNUMBERS FROM\tPLAN\tCOST\tROUTE\tNOTE"
+            : "LIMIT\tCOUNTER\tUSED\tLEFT\tRESET\tRATE\tNUMBERS FROM\tPLAN");
     size_t heading_count = columns.count;
     for (size_t i = 0; i < count; i++) {
         const Budget *budget = budgets[i];
@@ -141,8 +141,8 @@ static void print_budgets(struct arena *arena, Budget *const *budgets, size_t co
                                                                 shown(arena, budget->rate),
                                                                 budget->state->limit))
                                          : from_wire(budget->rate));
-        columns_text(&columns, from_wire(budget->plan));
         columns_text(&columns, from_wire(budget->source));
+        columns_text(&columns, from_wire(budget->plan));
         if (is_for_call) {
             columns_number(&columns, budget->cost);
             columns_text(&columns, from_wire(budget->route));

@@ -81,7 +81,7 @@ static void note_surprises(struct tally *tally, const struct decision *decision)
         tally_event(tally, EVENT_UNMATCHED_SETTLEMENT);
         log_warning("a Charge or Refund touched no limit for a unit of its cost; %s",
                     decision->caller.kind == CALLER_INVALID_KEY
-                        ? "its key is unknown"
+                        ? "its key is not valid, and never was or has been deleted"
                         : "it needs the holder, key_id, org, plan, host, method, path and "
                           "attributes of the call that it settles");
     }

@@ -161,7 +161,7 @@ def test_explain_says_which_plan_each_limit_took(serve):
     server.admin("SetHolder", name="a", org="planless", plan="pro")
     said = server.cli("explain", "a").stdout
     assert re.search(
-        r"^api .* pro \(the holder's\) +plan pro .*^team .* free \(the default\) +the limit",
+        r"^api .* plan pro +pro \(the holder's\) .*^team .* the limit +free \(the default\)",
         said,
         re.M | re.S,
     )

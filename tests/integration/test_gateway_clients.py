@@ -159,6 +159,7 @@ def test_a_large_body_or_large_cookies_pass(behind, name):
     roomy = "large_client_header_buffers 4 64k; location / { client_max_body_size 3m;"
     _, port = behind(name, POLICY, edits={"    location / {\n": roomy})
     assert ask(port, "/roomy/upload", method="POST", body=b"x" * 2_000_000) == 200
+    assert ask(port, "/roomy/bytes", {"User-Agent": b"caf\xe9"}) == 200
     for cookies in "a=" + "b" * 19_000, "; ".join(f"c{n}={n}" for n in range(2500)):
         assert ask(port, "/roomy/cookies", {"Cookie": cookies}) == 200
 

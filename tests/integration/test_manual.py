@@ -71,13 +71,19 @@ def test_the_calls_of_the_readme_and_the_api_page_are_answered(serve):
 def test_the_operators_examples_do_what_they_say(serve, spawn):
     server = serve(POLICY)
     shell = Shell(server, **{"14:03": f"{datetime.now(UTC):%H:%M}"})
-    start, edit, accounts, webhook, ticket, backup = examples("docs/operations.md")
+    start, edit, replay, accounts, webhook, ticket, backup = examples("docs/operations.md")
 
     (server.folder / "next.yaml").write_text(POLICY.replace("600/minute", "700/minute"))
     line = '192.0.2.1 - alice [02/Jan/2027:09:00:00 +0000] "GET / HTTP/1.1" 200 1 "-" "curl"\n'
     (server.folder / "access.log").write_text(line)
     assert "700/minute" in shell(edit)
     eventually(lambda: "700/minute" in str(server.admin("GetPolicy")))
+    assert "subscription_required" in shell(replay)
+    server.admin("SetOrg", name="acme")
+    server.cli(
+        "import", input=re.search(r"```csv\n(.*?)```", (ROOT / "docs/operations.md").read_text(), re.S)[1]
+    )
+    assert server.left("alice", "general") == 3334
 
     shell(accounts)
     assert server.call("Check", api_key="old")["holder"] == "alice"

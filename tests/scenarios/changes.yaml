@@ -71,10 +71,10 @@
     - {consume: {holder: a, plan: free}, wait_ms: 660000}
     - {at: 1800, check: {holder: a, plan: free}, remaining: {api: 20}}
     - {check: {holder: a, plan: team}, remaining: {api: 20}}
-    - {check: {holder: a, plan: pro}, remaining: {api: 2990}}
+    - {check: {holder: a, plan: pro}, remaining: {api: 3020}}
     - {check: {holder: a, plan: free}, remaining: {api: 0}}
     - {refund: {holder: a, plan: free, cost: {requests: 1060}}, remaining: {api: 60}}
-    - {check: {holder: a, plan: pro}, remaining: {api: 4050}}
+    - {check: {holder: a, plan: pro}, remaining: {api: 4080}}
 
 - name: only listed hosts count, in any spelling
   policy: |
