@@ -203,6 +203,8 @@ const char *csv_record_read(struct arena *arena, const struct csv_columns *colum
     *record = is_blank || is_header ? NULL : message_new(arena, &DESCRIPTOR_OF(record));
     if (!*record)
         return NULL;
+    if (count == 1 && columns->count > 1 && !problem)
+        problem = "it has no separator, so it may be a footer; end a row of only a name with one";
     if (columns->are_keys) {
         key->holder = account->name;
         (*record)->key = key;

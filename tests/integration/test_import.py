@@ -162,6 +162,7 @@ def test_a_csv_that_is_ambiguous_names_the_cause_and_stores_nothing(serve, tmp_p
         (b"holder,plan\na, jr,pro", ":2: column 3: it has no heading"),
         (b'holder,plan\n"a,pro\nb,pro', ":2: a quote is never closed"),
         ("holder\nzoë".encode("cp1252"), ":2: holder: .* save the file as CSV UTF-8"),
+        (b"holder,plan\n(0 rows)", ":2: .* footer"),
         (b"a,pro\nb,pro", ":1: neither JSON nor a CSV header"),
         (b"PK\x03\x04", "workbook"),
     ]:
