@@ -4,7 +4,7 @@ pkg_check_modules(XXHASH REQUIRED libxxhash>=0.8)
 find_library(UNISTRING unistring REQUIRED)
 find_library(CSV csv REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS */*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "cli/main\\.c$")
 
 # Everything but main, so that tests can link it.
@@ -24,12 +24,12 @@ function(embed source file)
     OBJECT_DEPENDS ${path} COMPILE_OPTIONS -fno-lto)
 endfunction()
 embed(api/reflection.c ${RATION_SERVED_DESCRIPTORS})
-embed(api/dashboard.c api/dashboard.html)
-embed(fleet/fleet.c fleet/commit.lua)
-embed(fleet/sweeper.c fleet/sweeper.lua)
-embed(fleet/roster.c fleet/roster.lua)
-embed(fleet/ledger.c fleet/ledger.lua)
-embed(fleet/bulletin.c fleet/bulletin.lua)
+embed(admin/dashboard.c admin/dashboard.html)
+embed(fleet/membership/fleet.c fleet/counters/commit.lua)
+embed(fleet/counters/sweeper.c fleet/counters/sweeper.lua)
+embed(fleet/membership/roster.c fleet/membership/roster.lua)
+embed(fleet/accounts/account_sync.c fleet/accounts/account_sync.lua)
+embed(fleet/activity/activity_sync.c fleet/activity/activity_sync.lua)
 
 add_executable(ration_program cli/main.c)
 set_target_properties(ration_program PROPERTIES OUTPUT_NAME ration

@@ -1,7 +1,7 @@
 /* The handlers that the table of gateway methods names. */
 #pragma once
 
-#include "api/rpc.h"
+#include "rpc/rpc.h"
 
 void limiter_check(struct rpc *rpc);
 void limiter_consume(struct rpc *rpc);

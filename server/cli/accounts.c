@@ -1,6 +1,6 @@
 /* ration holder, org and key. */
-#include "cli/columns.h"
 #include "cli/remote.h"
+#include "command/columns.h"
 
 #include "base/bounds.h"
 #include "base/log.h"

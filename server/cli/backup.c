@@ -1,5 +1,5 @@
 /* LMDB lets a second process read beside the server, so a backup needs no part of it. */
-#include "cli/command.h"
+#include "command/command.h"
 
 #include "base/file.h"
 #include "base/log.h"

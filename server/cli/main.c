@@ -1,9 +1,9 @@
-#include "cli/command.h"
+#include "command/command.h"
 
 #include "base/escape.h"
 #include "base/log.h"
 #include "base/suggest.h"
-#include "store/folder.h"
+#include "disk/folder.h"
 
 #include <errno.h>
 #include <sodium.h>

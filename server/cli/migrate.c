@@ -1,10 +1,10 @@
 /* The folder changes last, and at once, so a failure on the way loses nothing. */
-#include "cli/valkey_flags.h"
+#include "command/valkey_flags.h"
 
 #include "base/log.h"
 #include "base/timestamp.h"
 #include "fleet/replica.h"
-#include "store/keeper.h"
+#include "store/journal_writer.h"
 
 #include <stdio.h>
 #include <unistd.h>
@@ -71,9 +71,10 @@ static bool found_fleet(struct migration *migration)
 static bool move(struct migration *migration)
 {
     struct replica *replica = &migration->replica;
-    if (!found_fleet(migration) || fails(ledger_tend(&replica->ledger, &replica->for_directory)))
+    if (!found_fleet(migration) ||
+        fails(account_sync_run(&replica->accounts, &replica->for_directory)))
         return false;
-    int64_t counter_count = settler_upload(&replica->settler);
+    int64_t counter_count = reconciler_upload(&replica->reconciler);
     if (counter_count < 0) {
         log_error("Valkey did not take all counters; it may be full. The folder is as it was");
         return false;
@@ -92,13 +93,13 @@ static bool load_and_move(struct migration *migration)
 {
     if (!registry_load(&migration->registry, &migration->directory, &migration->folder))
         return false;
-    struct keeper *keeper =
-        keeper_start(&migration->folder, migration->store.counters, &migration->clock);
-    if (!keeper || !keeper_stop(keeper))
+    struct journal_writer *writer =
+        journal_writer_start(&migration->folder, migration->store.counters, &migration->clock);
+    if (!writer || !journal_writer_stop(writer))
         return false;
     struct replica *replica = &migration->replica;
     fleet_init(&replica->fleet, &migration->target, PATIENCE_MS, &migration->store, 0);
-    replica->ledger = (struct ledger){
+    replica->accounts = (struct account_sync){
         .registry = &migration->registry, .control = &migration->control, .quiesce = do_nothing};
     bool is_moved = replica_open(replica, &migration->folder) && move(migration);
     replica_close(replica);

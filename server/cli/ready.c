@@ -1,5 +1,5 @@
 /* A health check for containers, which have no curl. */
-#include "cli/command.h"
+#include "command/command.h"
 
 #include "base/log.h"
 #include "net/endpoint.h"

@@ -1,7 +1,7 @@
 #include "cli/remote.h"
 
 #include "base/log.h"
-#include "cli/token_files.h"
+#include "command/token_files.h"
 #include "net/endpoint.h"
 #include "wire/json.h"
 

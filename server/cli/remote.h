@@ -1,7 +1,7 @@
 /* Calls to a running server's admin port. */
 #pragma once
 
-#include "cli/command.h"
+#include "command/command.h"
 #include "wire/admin.h"
 
 extern const struct flag remote_flags[];

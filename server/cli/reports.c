@@ -2,7 +2,7 @@
 
 #include "base/bounds.h"
 #include "base/timestamp.h"
-#include "cli/columns.h"
+#include "command/columns.h"
 #include "decide/call.h"
 #include "limit/algorithm.h"
 

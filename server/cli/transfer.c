@@ -1,6 +1,6 @@
 /* ration import and export. */
-#include "cli/account_file.h"
 #include "cli/remote.h"
+#include "input/account_file.h"
 
 #include "base/bounds.h"
 

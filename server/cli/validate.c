@@ -1,7 +1,7 @@
-#include "cli/command.h"
+#include "command/command.h"
 
-#include "cli/policy_file.h"
 #include "cli/reports.h"
+#include "command/policy_file.h"
 
 #include <stdio.h>
 

@@ -22,25 +22,25 @@ bool replica_open(struct replica *replica, struct folder *folder)
 {
     struct fleet *fleet = &replica->fleet;
     pthread_mutex_init(&replica->lock, NULL);
-    replica->ledger.fleet = fleet;
-    ledger_init(&replica->ledger);
+    replica->accounts.fleet = fleet;
+    account_sync_init(&replica->accounts);
     bool is_open = roster_open(&replica->roster, fleet, folder);
-    bulletin_init(&replica->bulletin, replica->roster.id);
+    activity_sync_init(&replica->activity_sync, replica->roster.id);
     blocking_open(&replica->for_directory, fleet->target, fleet_patience_ms(fleet));
     blocking_open(&replica->for_chores, fleet->target, fleet_patience_ms(fleet));
     blocking_open(&replica->for_admin, fleet->target, fleet_patience_ms(fleet));
     sweeper_init(&replica->sweeper);
-    settler_open(&replica->settler, fleet);
+    reconciler_open(&replica->reconciler, fleet);
     return is_open;
 }
 
 void replica_close(struct replica *replica)
 {
-    settler_close(&replica->settler);
+    reconciler_close(&replica->reconciler);
     blocking_close(&replica->for_admin);
     blocking_close(&replica->for_chores);
     blocking_close(&replica->for_directory);
-    bulletin_free(&replica->bulletin);
+    activity_sync_free(&replica->activity_sync);
     roster_close(&replica->roster);
     fleet_free(&replica->fleet);
 }
@@ -50,7 +50,7 @@ bool replica_join(struct replica *replica)
     struct roster *roster = &replica->roster;
     struct blocking *valkey = &replica->for_directory;
     bool is_new = roster->folder->format != REPLICA_FORMAT;
-    roster->has_accounts = registry_count(replica->ledger.registry) > 0;
+    roster->has_accounts = registry_count(replica->accounts.registry) > 0;
     uint64_t end_ns = uv_hrtime() + FIRST_JOIN_MS * NS_PER_MS;
     bool is_heard;
     /* Waiting is no cure for what Valkey itself turns down. */
@@ -62,7 +62,7 @@ bool replica_join(struct replica *replica)
         return false;
     }
     const char *problem =
-        is_heard ? ledger_tend(&replica->ledger, valkey) : valkey_problem(valkey->client);
+        is_heard ? account_sync_run(&replica->accounts, valkey) : valkey_problem(valkey->client);
     /* With a wrong login, a rolling start would leave the whole fleet degraded, yet ready. */
     if (problem && valkey_is_turned_down(valkey->client)) {
         log_error("cannot log in to Valkey at %s", problem);
@@ -85,11 +85,11 @@ static const char *beat(struct replica *replica)
     Ration__V1__Replica self = RATION__V1__REPLICA__INIT;
     self.name = to_wire(text_of(replica->name));
     self.version = to_wire(TEXT(RATION_VERSION));
-    pthread_mutex_lock(replica->ledger.control);
-    self.policy_version =
-        to_wire(arena_copy(&arena, directory_policy(replica->ledger.registry->directory)->version));
-    replica->roster.has_accounts = registry_count(replica->ledger.registry) > 0;
-    pthread_mutex_unlock(replica->ledger.control);
+    pthread_mutex_lock(replica->accounts.control);
+    self.policy_version = to_wire(
+        arena_copy(&arena, directory_policy(replica->accounts.registry->directory)->version));
+    replica->roster.has_accounts = registry_count(replica->accounts.registry) > 0;
+    pthread_mutex_unlock(replica->accounts.control);
     const Ration__V1__Identity *before = replica->roster.identity;
     bool is_heard = roster_beat(&replica->roster, valkey, &self);
     arena_free(&arena);
@@ -120,7 +120,7 @@ static void keep_in_step(struct replica *replica)
     struct fleet *fleet = &replica->fleet;
     note_problem(replica, beat(replica));
     const char *problem =
-        fleet->is_away ? NULL : ledger_tend(&replica->ledger, &replica->for_directory);
+        fleet->is_away ? NULL : account_sync_run(&replica->accounts, &replica->for_directory);
     if (problem)
         log_warning("cannot bring the directory up to date: %s", problem);
     roster_save(&replica->roster, NULL);
@@ -130,7 +130,7 @@ static void keep_in_step(struct replica *replica)
 static void settle(struct replica *replica)
 {
     if (!replica->fleet.is_away)
-        settler_run(&replica->settler);
+        reconciler_run(&replica->reconciler);
 }
 
 static void do_chores(struct replica *replica)
@@ -139,17 +139,17 @@ static void do_chores(struct replica *replica)
         sweeper_run(&replica->sweeper, &replica->fleet, &replica->for_chores);
     if (replica->fleet.is_away)
         return;
-    bulletin_send(&replica->bulletin, &replica->for_chores);
-    bulletin_fetch(&replica->bulletin, &replica->for_chores, replica->activity);
+    activity_sync_send(&replica->activity_sync, &replica->for_chores);
+    activity_sync_fetch(&replica->activity_sync, &replica->for_chores, replica->activity);
 }
 
-static void *run_errand(void *context)
+static void *run_task(void *context)
 {
-    struct errand *errand = context;
+    struct task *task = context;
     pthread_setname_np(pthread_self(), "ration-fleet");
-    while (!errand->replica->is_stopping) {
-        usleep((useconds_t)errand->pause_ms * 1000);
-        errand->run(errand->replica);
+    while (!task->replica->is_stopping) {
+        usleep((useconds_t)task->pause_ms * 1000);
+        task->run(task->replica);
     }
     arena_drop_spares();
     return NULL;
@@ -157,7 +157,7 @@ static void *run_errand(void *context)
 
 bool replica_start(struct replica *replica, const char *name, struct activity *activity)
 {
-    const struct errand errands[ERRAND_COUNT] = {
+    const struct task tasks[TASK_COUNT] = {
         {replica, keep_in_step, .pause_ms = HEARTBEAT_MS},
         {replica, settle, .pause_ms = SETTLE_MS},
         {replica, do_chores, .pause_ms = CHORES_MS},
@@ -166,10 +166,9 @@ bool replica_start(struct replica *replica, const char *name, struct activity *a
     replica->activity = activity;
     note_problem(replica, replica->fleet.is_away ? valkey_problem(replica->for_directory.client)
                                                  : beat(replica));
-    for (size_t i = 0; i < ERRAND_COUNT; i++, replica->errand_count++) {
-        replica->errands[i] = errands[i];
-        if (pthread_create(&replica->errands[i].thread, NULL, run_errand, &replica->errands[i]) !=
-            0) {
+    for (size_t i = 0; i < TASK_COUNT; i++, replica->task_count++) {
+        replica->tasks[i] = tasks[i];
+        if (pthread_create(&replica->tasks[i].thread, NULL, run_task, &replica->tasks[i]) != 0) {
             log_error("cannot start a thread");
             return false;
         }
@@ -180,16 +179,16 @@ bool replica_start(struct replica *replica, const char *name, struct activity *a
 void replica_halt(struct replica *replica)
 {
     replica->is_stopping = true;
-    while (replica->errand_count > 0)
-        pthread_join(replica->errands[--replica->errand_count].thread, NULL);
+    while (replica->task_count > 0)
+        pthread_join(replica->tasks[--replica->task_count].thread, NULL);
 }
 
 void replica_leave(struct replica *replica)
 {
     if (replica->fleet.is_away || !roster_beat(&replica->roster, &replica->for_directory, NULL))
         return;
-    settler_run(&replica->settler);
-    bulletin_send(&replica->bulletin, &replica->for_chores);
+    reconciler_run(&replica->reconciler);
+    activity_sync_send(&replica->activity_sync, &replica->for_chores);
 }
 
 const char *replica_problem(struct replica *replica, struct arena *arena)
@@ -198,6 +197,7 @@ const char *replica_problem(struct replica *replica, struct arena *arena)
     const char *problem =
         *replica->problem ? arena_printf(arena, "cannot use Valkey at %s", replica->problem) : NULL;
     pthread_mutex_unlock(&replica->lock);
-    return problem || !fleet_has_guessed_lately(&replica->fleet) ? problem
-                                                                 : "Valkey was too slow just now";
+    return problem || !fleet_has_fallen_back_lately(&replica->fleet)
+               ? problem
+               : "Valkey was too slow just now";
 }

@@ -1,27 +1,27 @@
 /* A server's part in a fleet: joining it, and the threads that keep it in step. */
 #pragma once
 
-#include "fleet/bulletin.h"
-#include "fleet/ledger.h"
-#include "fleet/roster.h"
-#include "fleet/settler.h"
-#include "fleet/sweeper.h"
+#include "fleet/accounts/account_sync.h"
+#include "fleet/activity/activity_sync.h"
+#include "fleet/counters/reconciler.h"
+#include "fleet/counters/sweeper.h"
+#include "fleet/membership/roster.h"
 
-struct errand {
+struct task {
     struct replica *replica;
     void (*run)(struct replica *replica);
     uint64_t pause_ms;
     pthread_t thread;
 };
 
-#define ERRAND_COUNT 3
+#define TASK_COUNT 3
 
 struct replica {
     struct fleet fleet;
     struct roster roster;
-    struct ledger ledger;
-    struct bulletin bulletin;
-    struct settler settler;
+    struct account_sync accounts;
+    struct activity_sync activity_sync;
+    struct reconciler reconciler;
     struct sweeper sweeper;
     struct activity *activity;
     const char *name;
@@ -30,15 +30,15 @@ struct replica {
     struct blocking for_directory;
     struct blocking for_chores;
     struct blocking for_admin;
-    struct errand errands[ERRAND_COUNT];
-    size_t errand_count;
+    struct task tasks[TASK_COUNT];
+    size_t task_count;
     atomic_bool is_stopping;
 
     pthread_mutex_t lock;
     char problem[512]; /* what the last heartbeat met; empty if nothing */
 };
 
-/* Set up `fleet`, and what `ledger` asks of its caller, first. It may not move after this. Logs why
+/* Set up `fleet`, and what `sync` asks of its caller, first. It may not move after this. Logs why
  * it failed. Either way, call replica_close. */
 bool replica_open(struct replica *replica, struct folder *folder);
 void replica_close(struct replica *replica);
@@ -51,7 +51,8 @@ bool replica_join(struct replica *replica);
 bool replica_start(struct replica *replica, const char *name, struct activity *activity);
 /* Ends its threads. */
 void replica_halt(struct replica *replica);
-/* After the last call: hands in its tabs and activity if it can, and withdraws from the roster. */
+/* After the last call: hands in its backlogs and activity if it can, and withdraws from the roster.
+ */
 void replica_leave(struct replica *replica);
 
 /* What is wrong with Valkey, or NULL. Any thread. */

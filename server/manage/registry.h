@@ -4,8 +4,8 @@
 #pragma once
 
 #include "directory/directory.h"
+#include "disk/folder.h"
 #include "manage/write.h"
-#include "store/folder.h"
 
 struct registry {
     struct directory *directory;

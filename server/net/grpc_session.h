@@ -1,7 +1,7 @@
 /* gRPC on one HTTP/2 connection: bytes in, calls, bytes out. No socket. */
 #pragma once
 
-#include "api/rpc.h"
+#include "rpc/rpc.h"
 
 struct grpc_session;
 

@@ -1,9 +1,9 @@
 #include "net/http_server.h"
 
-#include "api/exchange.h"
 #include "base/bounds.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "rpc/exchange.h"
 
 #include <gnutls/abstract.h>
 #include <microhttpd.h>

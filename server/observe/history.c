@@ -8,7 +8,7 @@
 #include "base/hash.h"
 #include "base/memory.h"
 #include "base/timestamp.h"
-#include "store/damage.h"
+#include "disk/damage.h"
 
 #include <stdlib.h>
 

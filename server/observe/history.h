@@ -2,7 +2,7 @@
  * request id. One thread at a time. Errors are LMDB's. */
 #pragma once
 
-#include "store/database.h"
+#include "disk/database.h"
 #include "wire/admin.h"
 
 #define HISTORY_FOLDER "activity"

@@ -2,9 +2,9 @@
  * other. One thread at a time. */
 #pragma once
 
+#include "disk/folder.h"
 #include "store/clock.h"
 #include "store/counters.h"
-#include "store/folder.h"
 
 /* Stored with every commit. */
 struct journal_marks {
@@ -22,7 +22,7 @@ bool journal_read_marks(struct folder *folder, struct journal_marks *marks);
 bool journal_replay(struct folder *folder, const struct journal_marks *marks,
                     struct counters *counters, uint64_t steady_ms);
 
-/* A database_fn that drops every record, those in the ring too. No keeper may be running. */
+/* A database_fn that drops every record, those in the ring too. No writer may be running. */
 int journal_forget(struct database_txn *txn, void *unused);
 
 /* Appends `records`, stores `marks` with its `next_page` advanced, and deletes some of the pages

@@ -100,7 +100,20 @@ SEEDS = {
         )
     ],
     "access_log": lambda: [
-        b'h:80 192.0.2.1 - al\\x22ice [10/Oct/2027:13:55:36 -0700] "POST /a/\\"b HTTP/1.1" 401 2 "-" "x"'
+        b'h:80 192.0.2.1 - al\\x22ice [10/Oct/2027:13:55:36 -0700] "POST /a/\\"b HTTP/1.1" 401 2 "-" "x"',
+        b'::1 - a;key=ci;host=h [10/Oct/2027:13:55:36 +0000] "GET / HTTP/2.0" 200 2 "-" "x" "10.0.0.1"',
+        b'[2027-01-01T00:00:00.000Z] "GET /b HTTP/1.1" 200 - 0 2 1 1 "192.0.2.1" "x" "id" "h" "10.0.0.2:80"',
+        b'{"ts":1798761600.5,"logger":"http.log.access","status":200,"user_id":"a",'
+        b'"request":{"remote_ip":"::1","method":"GET","host":"h","uri":"/b","headers":{}}}',
+        b'{"StartUTC":"2027-01-01T00:00:00Z","ClientHost":"::1","RequestMethod":"GET","RequestPath":"/b"}',
+    ],
+    "zone": lambda: [
+        Path("/usr/share/zoneinfo", name).read_bytes() for name in ("Europe/Berlin", "Pacific/Apia", "UTC")
+    ],
+    "import": lambda: [
+        b'holder,plan,paid_until,limits.bucket\r\n"a ""b""",pro,2027-02-01,5/s\r\n',
+        "holder;disabled\na;TRUE\n".encode("utf-16"),
+        gzip.compress(b'{"holder":{"name":"a","clear":["*"],"as_of":"2027-01-01"}}\n', mtime=0),
     ],
 }
 

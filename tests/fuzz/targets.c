@@ -1,11 +1,13 @@
 /* libFuzzer targets for each parser. RATION_FUZZ names the one to run; tests/fuzz/run sets it. */
-#include "api/exchange.h"
 #include "base/memory.h"
 #include "base/timestamp.h"
-#include "cli/simulation.h"
+#include "input/account_file.h"
 #include "manage/stored.h"
 #include "net/grpc_session.h"
 #include "policy/rate_text.h"
+#include "policy/tzif.h"
+#include "replay/simulation.h"
+#include "rpc/exchange.h"
 #include "store/record.h"
 #include "wire/json.h"
 
@@ -230,6 +232,41 @@ static void fuzz_trace(struct arena *arena, struct text input)
     }
 }
 
+static void fuzz_zone(struct arena *arena, struct text input)
+{
+    const struct zone *zone = tzif_read(arena, input);
+    if (!zone)
+        return;
+    struct rate rate = {.count = 1, .calendar = CALENDAR_DAY, .zone = zone};
+    struct span window = calendar_window(&rate, NOW_MS);
+    CHECK(window.start_ms <= NOW_MS && NOW_MS < window.end_ms);
+}
+
+static const ImportResult *import_batch(void *accounts, struct arena *arena, const Records *batch)
+{
+    ImportResult *result = ARENA_NEW(arena, ImportResult, 1);
+    ration__v1__import_result__init(result);
+    simulation_import(accounts, arena, batch, NOW_MS, result);
+    return result;
+}
+
+static void fuzz_import(struct arena *arena, struct text input)
+{
+    struct simulation accounts;
+    simulation_init(&accounts, parse_policy(text_of(policy_text)));
+    struct account_file file = {
+        .path = arena_printf(arena, "%s/accounts", scratch_folder),
+        .import = import_batch,
+        .context = &accounts,
+        .problem_arena = arena,
+    };
+    FILE *out = must(fopen(file.path, "we"));
+    fwrite(input.data, 1, input.size, out);
+    fclose(out);
+    account_file_import(&file);
+    simulation_free(&accounts);
+}
+
 static void (*target)(struct arena *arena, struct text input);
 
 int LLVMFuzzerInitialize(const int *argc, char ***argv)
@@ -250,6 +287,8 @@ int LLVMFuzzerInitialize(const int *argc, char ***argv)
         {"ring", fuzz_ring},
         {"trace", fuzz_trace},
         {"access_log", fuzz_trace},
+        {"zone", fuzz_zone},
+        {"import", fuzz_import},
     };
     for (size_t i = 0; i < COUNT_OF(targets); i++)
         if (text_is(text_of(getenv("RATION_FUZZ")), targets[i].name))

@@ -1,10 +1,10 @@
 /* Stands in for `ration replay --policy FILE TRACE`, so that the scenarios run on the Valkey at
  * $VALKEY_URL. Three replicas take turns, so what each remembers is mostly stale. */
-#include "api/rpc.h"
-#include "cli/lines.h"
-#include "cli/policy_file.h"
-#include "cli/simulation.h"
-#include "fleet/session.h"
+#include "command/policy_file.h"
+#include "fleet/counters/session.h"
+#include "input/lines.h"
+#include "replay/simulation.h"
+#include "rpc/rpc.h"
 #include "wire/json.h"
 
 #include <libgen.h>

@@ -2,7 +2,7 @@
 #include "support.h"
 
 #include "base/memory.h"
-#include "cli/simulation.h"
+#include "replay/simulation.h"
 
 #include <sodium.h>
 

@@ -1,0 +1,234 @@
+#include "admin/admin.h"
+
+#include "base/bounds.h"
+#include "base/memory.h"
+#include "manage/change.h"
+#include "manage/transfer.h"
+#include "manage/view.h"
+#include "wire/field.h"
+
+#define USUAL_PAGE_SIZE 100
+#define KEY_PREFIX "rk_"
+
+struct editing {
+    struct change change;
+    struct buffer retired;
+    uint64_t lock_token; /* in a fleet */
+};
+
+/* With `control` held, which it gives up. */
+static void reclaim(struct service *service, struct editing *editing)
+{
+    service->quiesce(service);
+    registry_reclaim(&service->registry, &editing->retired);
+    pthread_mutex_unlock(&service->control);
+}
+
+/* False if it failed the RPC. */
+static bool begin(struct rpc *rpc, struct editing *editing)
+{
+    struct service *service = rpc->engine->service;
+    struct replica *replica = service->replica;
+    *editing = (struct editing){0};
+    if (admin_fails_on_stall(rpc) ||
+        admin_fails_on_disk(rpc, journal_writer_status(service->journal).error))
+        return false;
+    /* Waiting for a Valkey that is away would hold up status and metrics. */
+    const char *problem = !replica ? NULL
+                          : replica->fleet.is_away
+                              ? "it is away"
+                              : account_sync_lock(&replica->accounts, &replica->for_admin,
+                                                  &editing->lock_token, &editing->retired);
+    if (!replica || problem)
+        pthread_mutex_lock(&service->control);
+    if (problem) {
+        reclaim(service, editing);
+        rpc_fail(rpc, RPC_UNAVAILABLE,
+                 "Valkey cannot be used just now, and nothing was changed: %s", problem);
+        return false;
+    }
+    change_begin(&editing->change, &service->registry, &rpc->arena, admin_wall_ms(rpc));
+    return true;
+}
+
+/* Writes what was staged. False if it failed the RPC. */
+static bool end(struct rpc *rpc, struct editing *editing, enum change_result result)
+{
+    static const enum rpc_code codes[] = {
+        [CHANGE_INVALID] = RPC_INVALID_ARGUMENT,
+        [CHANGE_NOT_FOUND] = RPC_NOT_FOUND,
+        [CHANGE_TAKEN] = RPC_ALREADY_EXISTS,
+        [CHANGE_NOT_POSSIBLE] = RPC_FAILED_PRECONDITION,
+    };
+    struct service *service = rpc->engine->service;
+    struct replica *replica = service->replica;
+    int error = replica ? 0 : change_commit(&editing->change, &editing->retired);
+    const char *problem =
+        replica ? account_sync_commit(&replica->accounts, &replica->for_admin, editing->lock_token,
+                                      &editing->change, &editing->retired)
+                : NULL;
+    reclaim(service, editing);
+    if (change_has_problem(result))
+        rpc_fail(rpc, codes[result], "%s", editing->change.problem);
+    else if (problem)
+        rpc_fail(rpc, RPC_UNAVAILABLE,
+                 "Valkey did not confirm the change, which may or may not have been made: %s",
+                 problem);
+    else
+        return !admin_fails_on_disk(rpc, error);
+    return false;
+}
+
+static AccountView *view_of(struct rpc *rpc, ProtobufCBinaryData name)
+{
+    struct service *service = rpc->engine->service;
+    pthread_mutex_lock(&service->control);
+    AccountView *view =
+        account_view(&rpc->arena, &service->directory, directory_policy(&service->directory),
+                     rpc->method->account_kind, from_wire(name),
+                     store_now(&rpc->engine->decider.session).wall_ms);
+    pthread_mutex_unlock(&service->control);
+    return view;
+}
+
+static void write_account(struct rpc *rpc, const Account *account,
+                          enum change_result (*stage)(struct change *, enum account_kind,
+                                                      const Account *))
+{
+    struct editing editing;
+    if (!begin(rpc, &editing))
+        return;
+    struct layers before = directory_find(editing.change.registry->directory, editing.change.policy,
+                                          rpc->method->account_kind, from_wire(account->name));
+    enum change_result result = stage(&editing.change, rpc->method->account_kind, account);
+    if (!end(rpc, &editing, result))
+        return;
+    AccountView *view = view_of(rpc, account->name);
+    view->dropped = result == CHANGE_DROPPED;
+    view->late_fields = editing.change.late_fields;
+    view->n_late_fields = editing.change.n_late_fields;
+    view->created = view->account && !before.stored && !before.file;
+    rpc_reply(rpc, view);
+}
+
+void admin_set_account(struct rpc *rpc)
+{
+    write_account(rpc, rpc->request, change_set_account);
+}
+
+void admin_delete_account(struct rpc *rpc)
+{
+    const Ration__V1__AccountName *request = rpc->request;
+    Account named = RATION__V1__ACCOUNT__INIT;
+    named.name = request->name;
+    named.as_of = request->as_of;
+    write_account(rpc, &named, change_delete_account);
+}
+
+void admin_get_account(struct rpc *rpc)
+{
+    const Ration__V1__AccountName *request = rpc->request;
+    const AccountView *view = view_of(rpc, request->name);
+    if (view->account)
+        rpc_reply(rpc, view);
+    else
+        rpc_fail(rpc, RPC_NOT_FOUND, "there is no %s %s",
+                 account_kind_names[rpc->method->account_kind],
+                 quoted(&rpc->arena, from_wire(request->name)));
+}
+
+static size_t page_size(const Ration__V1__PageRequest *request)
+{
+    return request->page_size ? MIN(request->page_size, MAX_PAGE_SIZE) : USUAL_PAGE_SIZE;
+}
+
+void admin_list_accounts(struct rpc *rpc)
+{
+    const Ration__V1__PageRequest *request = rpc->request;
+    Ration__V1__AccountPage page = RATION__V1__ACCOUNT_PAGE__INIT;
+    accounts_list(&rpc->arena, &rpc->engine->service->directory, rpc->method->account_kind,
+                  from_wire(request->page_token), page_size(request), admin_wall_ms(rpc), &page);
+    rpc_reply(rpc, &page);
+}
+
+/* Returns the key as it is stored, or NULL if it failed the RPC. */
+static Key *store_key_record(struct rpc *rpc, Key *key)
+{
+    struct editing editing;
+    if (!begin(rpc, &editing))
+        return NULL;
+    Key *stored = NULL;
+    if (!end(rpc, &editing, change_set_key(&editing.change, key, &stored)))
+        return NULL;
+    if (editing.change.has_created_holder)
+        message_set_text(stored, "created_holder", TEXT("true"));
+    return stored;
+}
+
+void admin_create_key(struct rpc *rpc)
+{
+    Key *key = rpc->request;
+    if (key->hash.len) {
+        rpc_fail(rpc, RPC_INVALID_ARGUMENT, "hash: CreateKey makes its own; RegisterKey takes one");
+        return;
+    }
+    Ration__V1__CreatedKey created = RATION__V1__CREATED_KEY__INIT;
+    created.api_key = to_wire(
+        text_of(arena_printf(&rpc->arena, KEY_PREFIX "%s", token_generate(&rpc->arena).data)));
+    unsigned char hash[KEY_HASH_BYTES];
+    key_hash_compute(from_wire(created.api_key), hash);
+    key->hash = to_wire(key_hash_format(&rpc->arena, hash));
+    created.key = store_key_record(rpc, key);
+    if (created.key)
+        rpc_reply(rpc, &created);
+}
+
+void admin_register_key(struct rpc *rpc)
+{
+    const Key *key = store_key_record(rpc, rpc->request);
+    if (key)
+        rpc_reply(rpc, key);
+}
+
+void admin_revoke_key(struct rpc *rpc)
+{
+    struct editing editing;
+    Key *revoked = NULL;
+    if (begin(rpc, &editing) &&
+        end(rpc, &editing, change_revoke_key(&editing.change, rpc->request, &revoked)))
+        rpc_reply(rpc, revoked);
+}
+
+void admin_import(struct rpc *rpc)
+{
+    const Records *request = rpc->request;
+    if (request->n_records > MAX_PAGE_SIZE) {
+        rpc_fail(rpc, RPC_INVALID_ARGUMENT, "records: send at most %d at a time", MAX_PAGE_SIZE);
+        return;
+    }
+    struct editing editing;
+    if (!begin(rpc, &editing))
+        return;
+    Ration__V1__ImportResult reply = RATION__V1__IMPORT_RESULT__INIT;
+    import_records(&editing.change, request, &reply);
+    if (end(rpc, &editing, CHANGE_STAGED))
+        rpc_reply(rpc, &reply);
+}
+
+void admin_export(struct rpc *rpc)
+{
+    const Ration__V1__PageRequest *request = rpc->request;
+    uint64_t position = 0;
+    if (request->page_token.len && !text_to_number(from_wire(request->page_token), &position)) {
+        rpc_fail(rpc, RPC_INVALID_ARGUMENT, "page_token: it is not one that Export gave");
+        return;
+    }
+    Records records = RATION__V1__RECORDS__INIT;
+    if (admin_fails_on_stall(rpc) ||
+        admin_fails_on_disk(rpc, export_page(&rpc->engine->service->registry, &rpc->arena,
+                                             &position, page_size(request), &records)))
+        return;
+    if (position)
+        records.next_page_token = to_wire(text_of(arena_printf(&rpc->arena, "%lu", position)));
+    rpc_reply(rpc, &records);
+}

@@ -1,0 +1,123 @@
+#include "admin/admin.h"
+
+#include "manage/impact.h"
+
+typedef Ration__V1__Status Status;
+
+static void add_decisions(const struct service *service, Status *status)
+{
+    for (size_t i = 0; i < service->engine_count; i++) {
+        size_t cursor = 0;
+        for (const struct series *series;
+             (series = map_next(&service->engines[i]->tally.series, &cursor));)
+            for (int outcome = 0; outcome < OUTCOME_COUNT; outcome++)
+                *(outcome == OUTCOME(ALLOWED) ? &status->allowed : &status->refused) +=
+                    series->outcomes[ACTION_CONSUME][outcome];
+    }
+}
+
+static void add_alarms(struct arena *arena, const struct service *service, Status *status)
+{
+    static const char *const full_alarms[COUNTER_CLASSES] = {
+        [COUNTER_HOLDER] = "holders' counters have filled their memory, so new holders share one "
+                           "budget; raise --max-memory",
+        [COUNTER_STRANGER] =
+            "strangers' counters have filled their memory, so new strangers share one budget",
+        [COUNTER_ANSWER] = "remembered answers have filled their memory, so a retry may be charged "
+                           "again; raise --max-memory",
+    };
+    struct journal_writer_status disk = journal_writer_status(service->journal);
+    status->journal_bytes = disk.journal_bytes;
+    if (status->reload_error.len)
+        STRING_ADD(arena, status, alarms, "the policy file is not in force; the last good one is");
+    if (disk.error)
+        STRING_ADD(arena, status, alarms,
+                   arena_printf(arena, "the disk takes no writes: %s", mdb_strerror(disk.error)));
+    if (disk.is_stalled)
+        STRING_ADD(arena, status, alarms, "the disk is stalled");
+    if (disk.has_lost_ring)
+        STRING_ADD(arena, status, alarms,
+                   "the disk failed under the ring; restart once it is sound");
+    if (disk.is_behind)
+        STRING_ADD(arena, status, alarms,
+                   "some charges are in memory only, until the disk catches up");
+    for (enum counter_class class = 0; class < COUNTER_CLASSES; class ++) {
+        status->counters += (uint64_t)service_counters(service)->usage.counters[class];
+        if (!counters_can_add(service->store.counters, class) ||
+            (class == COUNTER_STRANGER && !counters_can_add(service_counters(service), class)))
+            STRING_ADD(arena, status, alarms, full_alarms[class]);
+    }
+    const char *problem = service->replica ? replica_problem(service->replica, arena) : NULL;
+    if (problem)
+        STRING_ADD(arena, status, alarms,
+                   arena_printf(arena, "decisions are degraded: %s", problem));
+}
+
+void admin_get_status(struct rpc *rpc)
+{
+    struct service *service = rpc->engine->service;
+    const struct accounts *stored = &service->directory.stored;
+    Status status = RATION__V1__STATUS__INIT;
+    pthread_mutex_lock(&service->control);
+    status.policy_version = to_wire(directory_policy(&service->directory)->version);
+    status.policy_loaded_at_ms = service->reloads.loaded_at_ms;
+    status.reload_error =
+        to_wire(arena_copy(&rpc->arena, text_trim(buffer_text(&service->reloads.error))));
+    status.stored_holders = stored->by_name[ACCOUNT_HOLDER].count;
+    status.stored_orgs = stored->by_name[ACCOUNT_ORG].count;
+    status.stored_keys = stored->keys.count;
+    pthread_mutex_unlock(&service->control);
+    status.version = to_wire(TEXT(RATION_VERSION));
+    status.started_at_ms = service->started_at_ms;
+    status.now_ms = admin_wall_ms(rpc);
+    status.counter_bytes = counters_total_bytes(service_counters(service));
+    status.max_counter_bytes = service_counters(service)->max_bytes;
+    if (service->replica)
+        status.n_replicas =
+            roster_members(&service->replica->roster, &rpc->arena, &status.replicas);
+    status.connections = service->connection_count;
+    add_decisions(service, &status);
+    add_alarms(&rpc->arena, service, &status);
+    status.healthy = !status.n_alarms;
+    rpc_reply(rpc, &status);
+}
+
+void admin_get_policy(struct rpc *rpc)
+{
+    const struct policy *policy = directory_policy(&rpc->engine->service->directory);
+    Ration__V1__Policy reply = RATION__V1__POLICY__INIT;
+    reply.file = to_wire(text_of(rpc->engine->service->policy_path));
+    reply.source = to_wire(text_is_utf8(policy->source)
+                               ? policy->source
+                               : TEXT("# This file is in UTF-16, and cannot be shown.\n"));
+    reply.version = to_wire(policy->version);
+    rpc_reply(rpc, &reply);
+}
+
+void admin_diff_policy(struct rpc *rpc)
+{
+    const Ration__V1__Policy *request = rpc->request;
+    struct arena *arena = &rpc->arena;
+    struct policy_report report = {.lines = {.arena = arena}};
+    struct policy *new =
+        policy_parse(arena_copy(arena, text_or(from_wire(request->file), TEXT("source"))).data,
+                     from_wire(request->source), &report);
+    if (!new) {
+        rpc_fail(rpc, RPC_INVALID_ARGUMENT, "%s", buffer_string(&report.lines));
+        return;
+    }
+    const struct directory *directory = &rpc->engine->service->directory;
+    struct findings changes = {.arena = arena}, fresh = changes, orphans = changes,
+                    hidden = changes;
+    impact_changes(&changes, directory_policy(directory), new);
+    impact_fresh_counters(&fresh, directory_policy(directory), new, admin_wall_ms(rpc));
+    impact_orphans(&orphans, directory, new, admin_wall_ms(rpc));
+    pthread_mutex_lock(&rpc->engine->service->control);
+    impact_hidden(&hidden, directory, new, admin_wall_ms(rpc));
+    pthread_mutex_unlock(&rpc->engine->service->control);
+    policy_free(new);
+    rpc_reply(rpc,
+              &(Ration__V1__PolicyDiff){PROTOBUF_C_MESSAGE_INIT(&DESCRIPTOR_OF(policy_diff)),
+                                        changes.count, changes.lines, fresh.count, fresh.lines,
+                                        orphans.count, orphans.lines, hidden.count, hidden.lines});
+}

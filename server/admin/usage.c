@@ -1,0 +1,159 @@
+#include "admin/admin.h"
+
+#include "admin/budgets.h"
+#include "base/bounds.h"
+#include "base/suggest.h"
+
+/* What is known of a holder beyond the request. */
+struct traces {
+    struct arena *arena;
+    struct budget_survey *survey;
+    struct map key_ids;
+    const ActivityRow *last; /* that of its latest call */
+};
+
+static void add_key_id(struct traces *traces, struct text id)
+{
+    struct budget_survey *survey = traces->survey;
+    if (survey->key_count == MAX_SURVEYED_KEYS || map_find(&traces->key_ids, id))
+        return;
+    struct text *copy = ARENA_NEW(traces->arena, struct text, 1);
+    *copy = *ARENA_PUSH(traces->arena, survey->key_ids, survey->key_count) =
+        arena_copy(traces->arena, id);
+    map_put(&traces->key_ids, copy);
+}
+
+static bool follow_row(void *context, const ActivityRow *row)
+{
+    struct traces *traces = context;
+    if (!traces->survey->names_key)
+        add_key_id(traces, from_wire(row->key_id));
+    const ActivityRow *last = traces->last;
+    if (!last || last->at_ms + last->last_call_ms <= row->at_ms + row->last_call_ms)
+        traces->last = message_clone(traces->arena, row);
+    return true;
+}
+
+/* A gateway that authenticates by itself tells the plan, status, org and key only in its calls. */
+static void follow_activity(struct rpc *rpc, struct traces *traces, Call *call)
+{
+    struct service *service = rpc->engine->service;
+    uint64_t wall_ms = admin_wall_ms(rpc);
+    struct history_query query = {
+        .to_ms = wall_ms,
+        .kinds = 1U << ROW_HOLDER_ALLOWED | 1U << ROW_HOLDER_REFUSED,
+        .name = from_wire(call->holder),
+        .visit = follow_row,
+        .context = traces,
+    };
+    if (!journal_writer_status(service->journal).is_stalled)
+        activity_scan(service->activity, &query);
+    const ActivityRow *last = traces->last;
+    if (!last)
+        return;
+    /* A plan that is asked about has not lapsed. */
+    if (!call->plan.len && !call->subscription.len)
+        call->subscription = last->subscription;
+    call->plan = call->plan.len ? call->plan : last->plan;
+    call->org = call->org.len ? call->org : last->org;
+}
+
+/* With `control` held. The record is found again, since a newer one takes over its list of keys. */
+static void add_known_keys(struct traces *traces, const struct registry *registry,
+                           const struct caller *caller)
+{
+    const struct account *file = caller->terms.holder.file;
+    const struct stored_account *stored = registry_find(registry, ACCOUNT_HOLDER, caller->holder);
+    for (size_t i = 0; !traces->survey->names_key && file && i < file->key_count; i++)
+        add_key_id(traces, file->keys[i].id);
+    for (const struct stored_key *key = stored ? LIST_FIRST(&stored->keys) : NULL; key;
+         key = LIST_NEXT(key, link))
+        if (!traces->survey->names_key && !key->key.is_revoked)
+            add_key_id(traces, key->key.id);
+    if (!traces->survey->key_count)
+        add_key_id(traces, caller->key_id);
+}
+
+static void answer_survey(struct rpc *rpc, struct traces *traces)
+{
+    struct service *service = rpc->engine->service;
+    pthread_mutex_lock(&service->control);
+    add_known_keys(traces, &service->registry, &traces->survey->decision->caller);
+    pthread_mutex_unlock(&service->control);
+    const Ration__V1__Usage *usage = budgets_survey(traces->survey);
+    if (traces->survey->has_failed)
+        rpc_fail(rpc, RPC_UNAVAILABLE,
+                 "Valkey cannot be used just now, so some budgets may not be reset");
+    else if (traces->survey->resets && !journal_writer_await_disk(service->journal))
+        rpc_fail(
+            rpc, RPC_UNAVAILABLE,
+            "the budgets are reset, but the disk has not taken that; a power cut would undo it");
+    else
+        rpc_reply(rpc, usage);
+}
+
+static void survey_budgets(struct rpc *rpc, bool resets)
+{
+    const Ration__V1__UsageRequest *request = rpc->request;
+    Call *call = request->caller;
+    if (!call || !(call->holder.len || call->api_key.len || call->org.len || call->ip.len)) {
+        rpc_fail(rpc, RPC_INVALID_ARGUMENT, "caller: give a holder, an api_key, an org or an ip");
+        return;
+    }
+    struct budget_survey survey = {
+        .decision = decision_new(&rpc->engine->decider, &rpc->arena, call, ACTION_CHECK),
+        .scope = call->holder.len || call->api_key.len ? SCOPE_HOLDER
+                 : call->org.len                       ? SCOPE_ORG
+                                                       : SCOPE_OPEN,
+        .only_limit = from_wire(request->limit),
+        .names_key = call->key_id.len > 0,
+        .resets = resets,
+    };
+    survey.decision->caller.is_past = call->holder.len;
+    struct traces traces = {&rpc->arena, &survey, .key_ids = {.arena = &rpc->arena}};
+    if (call->holder.len)
+        follow_activity(rpc, &traces, call);
+    else if (survey.scope ==
+             SCOPE_ORG) /* any member will do, as long as it has no record of its own */
+        call->holder = to_wire(token_generate(&rpc->arena));
+
+    const struct decision *decision = survey.decision;
+    if (!decision_prepare(survey.decision)) {
+        rpc_fail(rpc, RPC_INVALID_ARGUMENT, "%s", decision->problem);
+    } else if (decision->caller.kind == CALLER_INVALID_KEY && call->api_key.len) {
+        rpc_fail(rpc, RPC_NOT_FOUND, "the key is unknown, expired or revoked");
+    } else if (survey.only_limit.size &&
+               !map_find(&decision->policy->limits_by_name, survey.only_limit)) {
+        rpc_fail(
+            rpc, RPC_NOT_FOUND, "limit: the policy has no limit %s%s",
+            quoted(&rpc->arena, survey.only_limit),
+            suggestion_among(&decision->policy->limits_by_name, survey.only_limit, &rpc->arena));
+    } else {
+        answer_survey(rpc, &traces);
+    }
+}
+
+void admin_get_usage(struct rpc *rpc)
+{
+    survey_budgets(rpc, false);
+}
+
+void admin_reset(struct rpc *rpc)
+{
+    if (!admin_fails_on_stall(rpc) &&
+        !admin_fails_on_disk(rpc, journal_writer_status(rpc->engine->service->journal).error))
+        survey_budgets(rpc, true);
+}
+
+static void explain(struct decision *decision)
+{
+    if (decision->problem)
+        rpc_fail(decision->context, RPC_INVALID_ARGUMENT, "%s", decision->problem);
+    else
+        rpc_reply(decision->context, budgets_explain(decision));
+}
+
+void admin_explain(struct rpc *rpc)
+{
+    decision_start(rpc_new_decision(rpc, rpc->request, ACTION_CHECK, explain, rpc), NULL);
+}

@@ -1,0 +1,183 @@
+#include "daemon/reloader.h"
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/thread.h"
+#include "service/reload.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+static sigset_t handled_signals(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGHUP);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    return signals;
+}
+
+void reloader_block_signals(void)
+{
+    sigset_t signals = handled_signals();
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* a write past a quota then fails as one to a full disk does */
+}
+
+void reloader_open(struct reloader *reloader)
+{
+    for (size_t i = 0; i < WATCHED_COUNT; i++)
+        watch_open(&reloader->watches[i],
+                   i >= WATCHED_TOKENS && i < WATCHED_CERTIFICATE ? NULL : reloader->paths[i]);
+    reloader->stop_fd = eventfd(0, EFD_CLOEXEC);
+}
+
+static void free_tokens(struct tokens *tokens)
+{
+    if (tokens)
+        arena_free(&tokens->arena);
+    free(tokens);
+}
+
+static bool load_tokens(struct reloader *reloader)
+{
+    struct tokens *tokens = must(calloc(1, sizeof *tokens));
+    const char *problem = NULL;
+    for (size_t access = 0; !problem && access < ACCESS_OPEN; access++)
+        if (reloader->paths[WATCHED_TOKENS + access])
+            problem = token_list_read(&tokens->arena, reloader->paths[WATCHED_TOKENS + access],
+                                      &tokens->by_access[access]);
+    bool is_loaded = !problem;
+    if (is_loaded) {
+        tokens = atomic_exchange(&reloader->network->service->tokens, tokens);
+        network_quiesce(reloader->network);
+    } else {
+        log_error("%s", problem);
+    }
+    free_tokens(tokens);
+    return is_loaded;
+}
+
+bool reloader_watch_tokens(struct reloader *reloader)
+{
+    for (size_t i = WATCHED_TOKENS; i < WATCHED_CERTIFICATE; i++)
+        watch_open(&reloader->watches[i], reloader->paths[i]);
+    return load_tokens(reloader);
+}
+
+bool reloader_load_certificates(struct reloader *reloader)
+{
+    const char *const *paths = reloader->paths;
+    if (!paths[WATCHED_CERTIFICATE])
+        return true;
+    struct arena arena = {0};
+    const char *problem;
+    struct tls_files files = {paths[WATCHED_CERTIFICATE], paths[WATCHED_KEY],
+                              paths[WATCHED_CLIENT_CA], false};
+    struct tls_identity *identity = tls_identity_load(&arena, &files, &problem);
+    if (identity) {
+        struct tls_identity *old = atomic_exchange(&reloader->network->identity, identity);
+        network_quiesce(reloader->network);
+        tls_identity_release(old);
+    } else {
+        log_error("%s", problem);
+    }
+    arena_free(&arena);
+    return identity;
+}
+
+/* Whether one of these files is ready, and none is still changing. */
+static bool poll_group(struct reloader *reloader, size_t first, size_t end)
+{
+    bool is_ready = false;
+    bool is_changing = false;
+    for (size_t i = first; i < end; i++) {
+        enum watch_state state = watch_poll(&reloader->watches[i]);
+        is_ready |= state == WATCH_READY;
+        is_changing |= state == WATCH_SETTLING;
+    }
+    return is_ready && !is_changing;
+}
+
+static void poll_policy(struct reloader *reloader, bool is_forced)
+{
+    struct service *service = reloader->network->service;
+    struct watch *watch = &reloader->watches[WATCHED_POLICY];
+    enum watch_state state = watch_poll(watch);
+    if (state == WATCH_BEING_WRITTEN && !reloader->is_policy_being_written)
+        reload_note_unfinished(service);
+    reloader->is_policy_being_written = state == WATCH_BEING_WRITTEN;
+    /* A signal does not outrank a writer that still has the file open. */
+    if (state != WATCH_READY && !(is_forced && !watch->has_writer))
+        return;
+    struct buffer source = {0};
+    struct policy_report report = {0};
+    bool is_read = policy_read_source(service->policy_path, &source, &report);
+    /* If a new write began just now, what was read may be a part of it. */
+    if (!is_read || state != WATCH_READY || watch_poll(watch) == WATCH_UNCHANGED)
+        reload_policy(service, is_read ? &source : NULL, &report);
+    buffer_free(&report.lines);
+    buffer_free(&source);
+}
+
+/* The thread that is stalled cannot say so itself. */
+static void poll_disk(struct reloader *reloader)
+{
+    bool is_stalled = journal_writer_status(reloader->network->service->journal).is_stalled;
+    if (is_stalled && !reloader->is_disk_stalled)
+        log_error("the disk is stalled; decisions go on from memory");
+    reloader->is_disk_stalled = is_stalled;
+}
+
+static void *watch_files(void *context)
+{
+    struct reloader *reloader = context;
+    sigset_t signals = handled_signals();
+    thread_step_back();
+    for (;;) {
+        int signal =
+            sigtimedwait(&signals, NULL, &(struct timespec){.tv_nsec = WATCH_POLL_MS * 1000000L});
+        if (signal == SIGTERM || signal == SIGINT)
+            break;
+        bool is_forced = signal == SIGHUP;
+        poll_disk(reloader);
+        poll_policy(reloader, is_forced);
+        if ((poll_group(reloader, WATCHED_TOKENS, WATCHED_CERTIFICATE) || is_forced) &&
+            load_tokens(reloader))
+            log_info("reloaded the tokens");
+        if ((poll_group(reloader, WATCHED_CERTIFICATE, WATCHED_COUNT) || is_forced) &&
+            reloader->paths[WATCHED_CERTIFICATE] && reloader_load_certificates(reloader))
+            log_info("reloaded the certificates");
+    }
+    eventfd_write(reloader->stop_fd, 1);
+    arena_drop_spares();
+    return NULL;
+}
+
+bool reloader_start(struct reloader *reloader)
+{
+    if (pthread_create(&reloader->thread, NULL, watch_files, reloader) != 0) {
+        log_error("cannot start a thread");
+        return false;
+    }
+    pthread_setname_np(reloader->thread, "ration-reload");
+    return true;
+}
+
+void reloader_join(struct reloader *reloader)
+{
+    pthread_join(reloader->thread, NULL);
+}
+
+void reloader_close(struct reloader *reloader)
+{
+    for (size_t i = 0; i < WATCHED_COUNT; i++)
+        watch_close(&reloader->watches[i]);
+    close(reloader->stop_fd);
+    free_tokens(reloader->network->service->tokens);
+    tls_identity_release(reloader->network->identity);
+}

@@ -1,0 +1,201 @@
+#include "daemon/settings.h"
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "command/policy_file.h"
+#include "service/reload.h"
+
+#include <limits.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+struct server {
+    struct arena *arena;
+    struct settings settings;
+    struct replica replica;
+    struct service service;
+    struct network network;
+    struct reloader reloader;
+};
+
+static bool make_token_files(const struct settings *settings)
+{
+    for (size_t access = 0; access < ACCESS_OPEN; access++) {
+        const char *path = settings->paths[WATCHED_TOKENS + access];
+        int error = settings->makes_token[access] ? token_file_ensure(path) : 0;
+        if (error) {
+            log_error("cannot write %s: %s", path, strerror(error));
+            return false;
+        }
+    }
+    if (settings->makes_token[ACCESS_GATEWAY])
+        log_info(
+            "gateways have to send the token in %s. `ration token` prints it; for a container, "
+            "`docker exec CONTAINER ration token`",
+            settings->paths[WATCHED_TOKENS + ACCESS_GATEWAY]);
+    return true;
+}
+
+static bool accounts_fit_policy(struct service *service)
+{
+    struct policy_report report = {0};
+    bool fits = reload_fits(service, service->directory.policy, &report);
+    log_report(LOG_ERROR, buffer_string(&report.lines));
+    buffer_free(&report.lines);
+    return fits;
+}
+
+static void quiesce(struct service *service)
+{
+    network_quiesce(&CONTAINER_OF(service, struct server, service)->network);
+}
+
+static void quiesce_for_sync(void *service)
+{
+    quiesce(service);
+}
+
+static bool join_fleet(struct server *server)
+{
+    struct service *service = &server->service;
+    if (service->folder.format == SINGLE_FORMAT &&
+        (registry_count(&service->registry) || counters_total_bytes(service->store.counters))) {
+        log_error("%s holds a single server's budgets or accounts. Move them with `ration "
+                  "migrate`, or use an empty --data folder",
+                  server->settings.data_path);
+        return false;
+    }
+    struct replica *replica = service->replica = &server->replica;
+    fleet_init(&replica->fleet, &server->settings.valkey, server->settings.valkey_timeout_ms,
+               &service->store, server->settings.max_memory_bytes / 2);
+    replica->accounts = (struct account_sync){.registry = &service->registry,
+                                              .control = &service->control,
+                                              .quiesce = quiesce_for_sync,
+                                              .context = service};
+    return replica_open(replica, &service->folder) && replica_join(replica);
+}
+
+static bool load_state(struct server *server)
+{
+    struct service *service = &server->service;
+    bool is_replica = server->settings.valkey.host;
+    if (!registry_load(&service->registry, &service->directory, &service->folder))
+        return false;
+    /* A replica has half for the values that it knows, and half for its backlogs. */
+    service->store =
+        (struct store){counters_create(server->settings.max_memory_bytes / (is_replica ? 2 : 1)),
+                       &service->clock, NULL, service->folder.secret};
+    service->journal =
+        journal_writer_start(&service->folder, service->store.counters, &service->clock);
+    if (!service->journal)
+        return false;
+    service->store.ring = journal_writer_ring(service->journal);
+    if ((is_replica && !join_fleet(server)) || !accounts_fit_policy(service))
+        return false;
+    service->started_at_ms = service->reloads.loaded_at_ms = clock_now(&service->clock).wall_ms;
+    service->activity =
+        activity_start(folder_file(&service->folder, HISTORY_FOLDER), &service->clock,
+                       server->settings.activity_bytes, server->settings.max_memory_bytes);
+    if (service->activity && is_replica)
+        activity_listen(service->activity, activity_sync_post, &server->replica.activity_sync);
+    return service->activity;
+}
+
+static bool start_replica(struct server *server)
+{
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, HOST_NAME_MAX);
+    uint16_t port = ntohs(server->network.endpoints[PORT_HTTP].address.v4.sin_port);
+    return replica_start(&server->replica, arena_printf(server->arena, "%s:%u", host, port),
+                         server->service.activity);
+}
+
+static bool listen_until_stopped(struct server *server)
+{
+    struct network *network = &server->network;
+    struct arena *arena = server->arena;
+    log_start_writer();
+    bool is_started = network_start(network) &&
+                      (!server->service.replica || start_replica(server)) &&
+                      reloader_start(&server->reloader);
+    if (is_started) {
+        log_info("ready: http=%s grpc=%s admin=%s threads=%zu tls=%s",
+                 endpoint_format(arena, &network->endpoints[PORT_HTTP]),
+                 endpoint_format(arena, &network->endpoints[PORT_GRPC]),
+                 endpoint_format(arena, &network->endpoints[PORT_ADMIN]), network->thread_count,
+                 server->reloader.paths[WATCHED_KEY] ? "on" : "off");
+        sd_notify(0, "READY=1");
+        network_accept_until(network, server->reloader.stop_fd);
+        reloader_join(&server->reloader);
+        sd_notify(0, "STOPPING=1");
+        log_info("stopping");
+    }
+    replica_halt(&server->replica);
+    network_stop(network);
+    log_stop_writer();
+    return is_started;
+}
+
+/* What is most often wrong comes first, and before anything is written. */
+static bool run_server(struct server *server)
+{
+    struct service *service = &server->service;
+    service->directory.policy = policy_file_load(service->policy_path, false);
+    return service->directory.policy && reloader_load_certificates(&server->reloader) &&
+           folder_open(&service->folder, server->settings.data_path,
+                       server->settings.valkey.host) &&
+           make_token_files(&server->settings) && reloader_watch_tokens(&server->reloader) &&
+           load_state(server) && listen_until_stopped(server);
+}
+
+static enum exit_code serve(const struct arguments *arguments)
+{
+    struct server server = {
+        .arena = arguments->arena,
+        .service = {.control = PTHREAD_MUTEX_INITIALIZER, .quiesce = quiesce},
+        .network = {.service = &server.service, .endpoints = server.settings.endpoints},
+        .reloader = {.network = &server.network, .paths = server.settings.paths},
+    };
+    const struct settings *settings = &server.settings;
+    if (!settings_read(arguments, &server.settings)) {
+        tls_identity_release(settings->valkey.identity);
+        return EXIT_USAGE;
+    }
+    server.service.policy_path = settings->paths[WATCHED_POLICY];
+    server.service.requires_certificates = settings->paths[WATCHED_CLIENT_CA];
+    server.service.refuses_to_guess = settings->refuses_to_guess;
+    server.network.thread_count = settings->thread_count;
+    reloader_block_signals();
+    reloader_open(&server.reloader);
+    bool is_clean = run_server(&server);
+
+    struct service *service = &server.service;
+    activity_stop(service->activity);
+    if (service->replica) {
+        if (service->activity)
+            replica_leave(service->replica);
+        replica_close(service->replica);
+    }
+    tls_identity_release(settings->valkey.identity);
+    if (service->journal)
+        is_clean &= journal_writer_stop(service->journal);
+    registry_free(&service->registry);
+    reloader_close(&server.reloader);
+    counters_free(service->store.counters);
+    folder_close(&service->folder);
+    policy_free(service->directory.policy);
+    buffer_free(&service->reloads.error);
+    return is_clean ? EXIT_OK : EXIT_FAILED;
+}
+
+const struct command serve_command = {
+    .name = "serve",
+    .summary = "Answer gateways over gRPC and HTTP",
+    .details =
+        "Each flag can also come from the environment: --token-file from RATION_TOKEN_FILE.\n"
+        "An ADDR is HOST:PORT. Beyond loopback, --http and --grpc need tokens or client\n"
+        "certificates. SIGHUP reloads every file; SIGTERM stops it cleanly.\n\n"
+        "Example:\n  ration serve --policy policy.yaml --data /var/lib/ration",
+    .flags = {serve_flags, valkey_flags, replica_flags},
+    .run = serve,
+};

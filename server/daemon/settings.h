@@ -1,0 +1,25 @@
+/* The flags of `ration serve`, read and checked. */
+#pragma once
+
+#include "command/valkey_flags.h"
+#include "daemon/reloader.h"
+
+extern const struct flag serve_flags[];
+extern const struct flag replica_flags[];
+
+struct settings {
+    const char *data_path;
+    const char *paths[WATCHED_COUNT]; /* NULL where there is no such file */
+    bool makes_token[ACCESS_OPEN]; /* its file is the server's own, to be made if it is missing */
+    struct endpoint endpoints[PORT_COUNT];
+    uint64_t thread_count;
+    uint64_t max_memory_bytes;
+    uint64_t activity_bytes;
+
+    struct valkey_target valkey; /* with no host for a single server */
+    uint64_t valkey_timeout_ms;
+    bool refuses_to_guess;
+};
+
+/* Also sets the log's style. False after a usage error. Either way, release `valkey.identity`. */
+bool settings_read(const struct arguments *arguments, struct settings *settings);

@@ -1,0 +1,43 @@
+/* The data folder: one server at a time, a known format, and a clear message if it is damaged. */
+#pragma once
+
+#include "base/arena.h"
+#include "disk/database.h"
+
+#define SINGLE_FORMAT 1
+/* A replica's journal holds backlogs where a single server's holds counters. */
+#define REPLICA_FORMAT 2
+#define SECRET_BYTES 16
+
+enum folder_table {
+    TABLE_META,
+    TABLE_JOURNAL,
+    TABLE_ORGS,
+    TABLE_HOLDERS,
+    TABLE_KEYS,
+};
+
+struct folder {
+    const char *path;
+    int fd; /* holds the lock */
+    struct database *database;
+    uint64_t format;                    /* as it was opened */
+    unsigned char secret[SECRET_BYTES]; /* keys the hash that names counters */
+    struct arena arena;
+};
+
+/* Makes the folder if it is missing. On failure it logs why, and has changed nothing that was
+ * there. Either way, call folder_close. */
+bool folder_open(struct folder *folder, const char *path, bool is_for_replica);
+void folder_close(struct folder *folder);
+
+/* Opens the database alone, with or without a server on it. Logs why not. */
+bool folder_open_database(struct folder *folder, const char *path, unsigned flags);
+
+/* The path of a file in it, which lasts until it is closed. Not for concurrent use. */
+const char *folder_file(struct folder *folder, const char *name);
+
+/* Reads stored data at start-up, under the damage guard. Logs why it failed. */
+bool folder_load(struct folder *folder, database_fn *load, void *context);
+
+int folder_write_format(struct database_txn *txn, unsigned format);

@@ -1,0 +1,347 @@
+/* envoy.service.ratelimit.v3.RateLimitService: a request's descriptors, merged into one call. */
+#include "api/handlers.h"
+
+#include "base/bounds.h"
+#include "base/memory.h"
+#include "base/timestamp.h"
+#include "decide/response.h"
+#include "gateway/logged_caller.h"
+#include "gateway/relayed.h"
+#include "wire/field.h"
+
+#include <envoy/ratelimit.pb-c.h>
+
+#define DESCRIPTOR(name) envoy__service__ratelimit__v3__##name##__descriptor
+#define CODE(name) ENVOY__SERVICE__RATELIMIT__V3__CODE__##name
+#define UNIT(name) ENVOY__SERVICE__RATELIMIT__V3__RATE_LIMIT__UNIT__##name
+
+typedef Envoy__Service__Ratelimit__V3__RateLimitRequest Request;
+typedef Envoy__Service__Ratelimit__V3__RateLimitDescriptor Descriptor;
+typedef Envoy__Service__Ratelimit__V3__DescriptorStatus Status;
+typedef Envoy__Service__Ratelimit__V3__Pair Pair;
+typedef Envoy__Service__Ratelimit__V3__Metadata Metadata;
+
+/* Its value has a line for each header of the request. */
+#define HEADERS_ENTRY "ration.headers"
+/* Envoy's default. The service cannot choose another. */
+#define REFUSAL_STATUS 429
+
+/* A request may hold a refund beside its main call. They share its arena, so both end first. */
+struct asking {
+    struct rpc *rpc;
+    const struct policy *policy;
+    struct forwarded request;
+    const struct decision *decision;
+    struct relayed relayed;
+    size_t unfinished;
+};
+
+static struct text entry_value(const Descriptor *descriptor, const char *key)
+{
+    for (size_t i = 0; i < descriptor->n_entries; i++)
+        if (text_is(from_wire(descriptor->entries[i]->key), key))
+            return from_wire(descriptor->entries[i]->value);
+    return (struct text){0};
+}
+
+static struct text unit_of(const Descriptor *descriptor)
+{
+    return text_or(entry_value(descriptor, "unit"), TEXT(REQUESTS_UNIT));
+}
+
+static const ProtobufCFieldDescriptor *call_field(struct text name)
+{
+    const ProtobufCMessageDescriptor *descriptor = &ration__v1__call__descriptor;
+    for (unsigned i = 0; i < descriptor->n_fields; i++)
+        if (descriptor->fields[i].label != PROTOBUF_C_LABEL_REPEATED &&
+            text_is(name, descriptor->fields[i].name))
+            return &descriptor->fields[i];
+    return NULL;
+}
+
+static void read_headers(struct arena *arena, struct text lines, struct headers *headers)
+{
+    while (lines.size) {
+        struct text value = text_take_until(&lines, '\n');
+        struct text name = text_take_until(&value, ':');
+        headers_add(arena, headers, name, value);
+    }
+}
+
+static const char *read_entry(struct asking *asking, struct text key, struct text value, Call *call)
+{
+    struct arena *arena = &asking->rpc->arena;
+    if (text_is(key, HEADERS_ENTRY)) {
+        read_headers(arena, value, &asking->request.headers);
+        return NULL;
+    }
+    if (text_is(key, "host")) /* and the attribute, which may have several values */
+        call->host = to_wire(value);
+    const ProtobufCFieldDescriptor *field =
+        text_is(key, "host") ? NULL : call_field(text_is(key, "remote_address") ? TEXT("ip") : key);
+    if (!field) {
+        if (!text_equal(call_attribute(call, key), value) && call->n_attributes <= MAX_ATTRIBUTES)
+            call_add_attribute(arena, call, key, value);
+        return NULL;
+    }
+    void *member = field_value(call, field);
+    if (member == &call->api_key) {
+        /* It may be a whole Authorization header, and one of another scheme holds no key. */
+        call_add_basic_key(arena, &asking->policy->forward_auth, call, value);
+        call_add_key(call, text_has(value, ' ') ? bearer_token(value) : value);
+    } else if (field->type == PROTOBUF_C_TYPE_BOOL) {
+        *(protobuf_c_boolean *)member |=
+            value.size && !text_equal_folded(value, TEXT("false")) && !text_is(value, "0");
+    } else if (field->type == PROTOBUF_C_TYPE_UINT64) {
+        if (!text_to_number(value, member))
+            return arena_printf(arena, "%s: not a whole number", field->name);
+    } else if (value.size) {
+        ProtobufCBinaryData *text = member;
+        if (text->len && !text_equal(from_wire(*text), value))
+            return arena_printf(arena, "%s: two descriptors give it different values", field->name);
+        *text = to_wire(value);
+    }
+    return NULL;
+}
+
+static const char *read_entries(struct asking *asking, const Request *request, Call *call)
+{
+    struct arena *arena = &asking->rpc->arena;
+    if (request->n_descriptors > MAX_DESCRIPTORS)
+        return arena_printf(arena, "descriptors: more than %d", MAX_DESCRIPTORS);
+    const char *problem = NULL;
+    for (size_t i = 0; i < request->n_descriptors; i++) {
+        const Descriptor *descriptor = request->descriptors[i];
+        for (size_t j = 0; !problem && j < descriptor->n_entries; j++)
+            problem = read_entry(asking, from_wire(descriptor->entries[j]->key),
+                                 from_wire(descriptor->entries[j]->value), call);
+    }
+    if (request->domain.len)
+        call_add_attribute(arena, call, TEXT("domain"), from_wire(request->domain));
+    struct forwarded *forwarded = &asking->request;
+    forwarded->method = from_wire(call->method);
+    forwarded->host = from_wire(call->host);
+    forwarded->path = from_wire(call->path);
+    forwarded->source = from_wire(call->ip);
+    if (!call->request_id.len) /* Envoy's own, which the back end gets too */
+        call->request_id = to_wire(headers_find(&forwarded->headers, TEXT("X-Request-Id")));
+    return problem ? problem : forwarded_read(arena, asking->policy, forwarded, call);
+}
+
+/* Descriptors describe the same request, so a unit costs the most that any of them says. */
+static void raise_cost(struct arena *arena, Call *call, struct text unit, uint64_t amount)
+{
+    uint64_t *cost = (uint64_t *)call_cost(call, unit);
+    if (cost)
+        *cost = MAX(*cost, amount);
+    else
+        call_add_cost(arena, call, unit, amount);
+}
+
+static void read_costs(struct arena *arena, const Request *request, bool is_negative, Call *call)
+{
+    for (size_t i = 0; i < request->n_descriptors; i++) {
+        const Descriptor *descriptor = request->descriptors[i];
+        if (descriptor->hits_addend && !descriptor->is_negative_hits == !is_negative)
+            raise_cost(arena, call, unit_of(descriptor), descriptor->hits_addend->value);
+    }
+    for (size_t i = 0; i < request->n_descriptors; i++) {
+        const Descriptor *descriptor = request->descriptors[i];
+        struct text unit = unit_of(descriptor);
+        /* Envoy says one request when it was told nothing, so the policy's `costs` decide. */
+        bool says_nothing = request->hits_addend <= 1 && text_is(unit, REQUESTS_UNIT) &&
+                            !is_negative && !call_cost(call, unit);
+        if (!descriptor->hits_addend && !descriptor->is_negative_hits == !is_negative &&
+            !says_nothing)
+            raise_cost(arena, call, unit, MAX(request->hits_addend, 1));
+    }
+}
+
+/* What the descriptors that are not negative ask for. */
+static enum action action_of(const Request *request)
+{
+    bool only_checks = request->n_descriptors > 0;
+    bool only_refunds = request->n_descriptors > 0;
+    for (size_t i = 0; i < request->n_descriptors; i++) {
+        const Descriptor *descriptor = request->descriptors[i];
+        if (!descriptor->is_negative_hits && text_is(entry_value(descriptor, "ration"), "charge"))
+            return ACTION_CHARGE;
+        only_refunds &= descriptor->is_negative_hits != 0;
+        only_checks &= descriptor->is_negative_hits ||
+                       (descriptor->hits_addend && !descriptor->hits_addend->value);
+    }
+    if (only_refunds)
+        return ACTION_REFUND;
+    return only_checks ? ACTION_CHECK : ACTION_CONSUME;
+}
+
+static uint32_t narrowed(uint64_t number)
+{
+    return (uint32_t)MIN(number, UINT32_MAX);
+}
+
+static void describe_limit(struct arena *arena, const struct match *match, Status *status)
+{
+    static const uint64_t lengths_ms[] = {
+        [UNIT(SECOND)] = SECOND_MS, [UNIT(MINUTE)] = MINUTE_MS, [UNIT(HOUR)] = HOUR_MS,
+        [UNIT(DAY)] = DAY_MS,       [UNIT(WEEK)] = 7 * DAY_MS,
+    };
+    status->current_limit = message_new(arena, &DESCRIPTOR(rate_limit));
+    status->current_limit->name = match->state.name;
+    status->current_limit->requests_per_unit = narrowed(match->rate.count);
+    status->current_limit->unit =
+        match->rate.calendar == CALENDAR_MONTH ? UNIT(MONTH) : UNIT(UNKNOWN);
+    for (unsigned unit = 0; unit < COUNT_OF(lengths_ms); unit++)
+        if (lengths_ms[unit] == match->rate.period_ms)
+            status->current_limit->unit = unit;
+    status->limit_remaining = narrowed(match->state.remaining);
+    status->duration_until_reset = message_new(arena, &DESCRIPTOR(duration));
+    status->duration_until_reset->seconds =
+        (int64_t)((match->state.reset_ms + SECOND_MS - 1) / SECOND_MS);
+}
+
+static bool is_unit_exceeded(const struct decision *decision, struct text unit)
+{
+    for (size_t i = 0; decision->refuser && i < decision->match_count; i++) {
+        const struct match *match = &decision->matches[i];
+        if (match->state.exceeded && !match->state.shadow && text_equal(match->limit->unit, unit))
+            return true;
+    }
+    return false;
+}
+
+/* Each descriptor reports on the limits that count its unit. */
+static Status **statuses_of(const struct decision *decision, const Request *request)
+{
+    bool has_culprit = false;
+    for (size_t i = 0; i < request->n_descriptors; i++)
+        has_culprit |= is_unit_exceeded(decision, unit_of(request->descriptors[i]));
+    Status **statuses = ARENA_NEW(decision->arena, Status *, request->n_descriptors);
+    for (size_t i = 0; i < request->n_descriptors; i++) {
+        struct text unit = unit_of(request->descriptors[i]);
+        bool is_over = has_culprit ? is_unit_exceeded(decision, unit)
+                                   : decision->reply.outcome != OUTCOME(ALLOWED);
+        statuses[i] = message_new(decision->arena, &DESCRIPTOR(descriptor_status));
+        statuses[i]->code = is_over ? CODE(OVER_LIMIT) : CODE(OK);
+        const struct match *match = decision->is_repeat ? NULL : response_governing(decision, unit);
+        if (match)
+            describe_limit(decision->arena, match, statuses[i]);
+    }
+    return statuses;
+}
+
+static void add_metadata(struct arena *arena, Metadata *metadata, struct header field)
+{
+    Envoy__Service__Ratelimit__V3__Metadata__FieldsEntry *entry =
+        MESSAGE_ADD(arena, metadata, fields, DESCRIPTOR(metadata__fields_entry));
+    entry->key = to_wire(field.name);
+    entry->value = message_new(arena, &DESCRIPTOR(text));
+    entry->value->string_value = to_wire(field.value);
+}
+
+/* For the snippet: the caller to log, and the headers to put in place of the back end's. */
+static Metadata *metadata_of(const struct asking *asking)
+{
+    struct arena *arena = &asking->rpc->arena;
+    const struct headers *headers = &asking->relayed.for_client;
+    Metadata *metadata = message_new(arena, &DESCRIPTOR(metadata));
+    add_metadata(arena, metadata,
+                 (struct header){TEXT("caller"), logged_caller_format(asking->decision)});
+    for (size_t i = 0; asking->decision->reply.outcome == OUTCOME(ALLOWED) && i < headers->count;
+         i++)
+        if (!text_is(headers->items[i].name, EXPOSED_HEADERS))
+            add_metadata(arena, metadata, headers->items[i]);
+    return metadata;
+}
+
+static void answer(const struct asking *asking)
+{
+    struct rpc *rpc = asking->rpc;
+    const Request *request = rpc->request;
+    const struct headers *headers = &asking->relayed.for_client;
+    Envoy__Service__Ratelimit__V3__RateLimitResponse *response =
+        message_new(&rpc->arena, &DESCRIPTOR(rate_limit_response));
+    response->overall_code =
+        asking->decision->reply.outcome == OUTCOME(ALLOWED) ? CODE(OK) : CODE(OVER_LIMIT);
+    response->raw_body = to_wire(asking->relayed.body);
+    if (request) {
+        response->statuses = statuses_of(asking->decision, request);
+        response->n_statuses = request->n_descriptors;
+    }
+    for (size_t i = 0; i < headers->count; i++) {
+        Pair *header =
+            MESSAGE_ADD(&rpc->arena, response, response_headers_to_add, DESCRIPTOR(pair));
+        header->key = to_wire(headers->items[i].name);
+        header->value = to_wire(headers->items[i].value);
+    }
+    if (asking->request.headers.count)
+        response->dynamic_metadata = metadata_of(asking);
+    rpc_reply(rpc, response);
+}
+
+static void finish(struct decision *decision)
+{
+    struct asking *asking = decision->context;
+    struct relayed relayed = relayed_make(asking->rpc->engine, decision, &asking->request);
+    if (decision == asking->decision)
+        asking->relayed = relayed;
+    if (--asking->unfinished == 0)
+        answer(asking);
+}
+
+static struct decision *new_decision(struct asking *asking, const Call *call, enum action action)
+{
+    struct decision *decision = rpc_new_decision(asking->rpc, call, action, finish, asking);
+    decision->has_many_values = true;
+    decision->is_preflight = asking->request.is_preflight;
+    decision->refusal_status = REFUSAL_STATUS;
+    return decision;
+}
+
+static void ask(struct asking *asking, const Call *refund, const Call *call, enum action action,
+                const char *problem)
+{
+    struct decision *decision = new_decision(asking, call, action);
+    asking->decision = decision;
+    asking->unfinished = refund ? 2 : 1;
+    if (refund)
+        decision_start(new_decision(asking, refund, ACTION_REFUND), NULL);
+    decision_start(decision, problem);
+}
+
+static struct asking *new_asking(struct rpc *rpc)
+{
+    struct asking *asking = ARENA_NEW(&rpc->arena, struct asking, 1);
+    asking->rpc = rpc;
+    asking->policy = directory_policy(&rpc->engine->service->directory);
+    return asking;
+}
+
+void envoy_refuse_rate_limit(struct rpc *rpc, const char *problem)
+{
+    ask(new_asking(rpc), NULL, message_new(&rpc->arena, &ration__v1__call__descriptor),
+        ACTION_CONSUME, problem);
+}
+
+void envoy_should_rate_limit(struct rpc *rpc)
+{
+    struct arena *arena = &rpc->arena;
+    const Request *request = rpc->request;
+    struct asking *asking = new_asking(rpc);
+    Call *call = message_new(arena, &ration__v1__call__descriptor);
+    const char *problem = read_entries(asking, request, call);
+    if (problem) {
+        ask(asking, NULL, message_new(arena, &ration__v1__call__descriptor), ACTION_CONSUME,
+            problem);
+        return;
+    }
+    Call *refund = memcpy(arena_alloc(arena, sizeof *call), call, sizeof *call);
+    refund->n_cost = 0; /* what a mapped header gave */
+    read_costs(arena, request, true, refund);
+    read_costs(arena, request, false, call);
+    enum action action = action_of(request);
+    if (action == ACTION_REFUND)
+        ask(asking, NULL, refund, action, NULL);
+    else
+        ask(asking, refund->n_cost ? refund : NULL, call, action, NULL);
+}

@@ -1,0 +1,168 @@
+#include "fleet/counters/backlog.h"
+
+#include "base/buffer.h"
+#include "base/memory.h"
+
+struct state state_edited(struct arena *arena, struct state state, const struct edit *edit)
+{
+    if (!edit->is_made)
+        return state;
+    size_t size = edit->kept + edit->tail.size;
+    char *bytes = arena_alloc(arena, size);
+    text_put(text_put(bytes, (struct text){state.bytes.data, edit->kept}), edit->tail);
+    return (struct state){{bytes, size}, size ? edit->expires_ms : 0};
+}
+
+static bool take_state(struct text *rest, struct state *state)
+{
+    uint64_t size;
+    if (!take_varint64(rest, &state->expires_ms) || !take_varint64(rest, &size) ||
+        size > rest->size)
+        return false;
+    state->bytes = (struct text){rest->data, size};
+    *rest = text_skip(*rest, size);
+    return true;
+}
+
+static void add_state(struct buffer *out, struct state state)
+{
+    buffer_add_varint(out, state.expires_ms);
+    buffer_add_varint(out, state.bytes.size);
+    buffer_add(out, state.bytes);
+}
+
+enum field {
+    REPLICA_COUNT,
+    ALGORITHM, /* its place in the list; past that, an answer */
+    COUNT,
+    PERIOD_MS,
+    CAPACITY,
+    CALENDAR,
+    ZONE_OFFSETS,
+    FIELD_COUNT,
+};
+
+static bool take_zone(struct arena *arena, struct text *rest, uint64_t count, struct rate *rate)
+{
+    if (!count || count > rest->size)
+        return !count;
+    struct zone *zone = ARENA_NEW(arena, struct zone, 1);
+    *zone = (struct zone){ARENA_NEW(arena, struct zone_offset, count), count};
+    rate->zone = zone;
+    for (size_t i = 0; i < count; i++)
+        if (!take_varint64(rest, (uint64_t *)&zone->offsets[i].from_ms) ||
+            !take_varint64(rest, (uint64_t *)&zone->offsets[i].offset_ms))
+            return false;
+    return true;
+}
+
+bool backlog_read(struct arena *arena, struct text bytes, struct backlog *backlog)
+{
+    uint64_t fields[FIELD_COUNT];
+    for (size_t i = 0; i < FIELD_COUNT; i++)
+        if (!take_varint64(&bytes, &fields[i]))
+            return false;
+    *backlog = (struct backlog){
+        .algorithm = fields[ALGORITHM] < ALGORITHM_COUNT ? algorithms[fields[ALGORITHM]] : NULL,
+        .rate = {fields[COUNT], fields[PERIOD_MS], fields[CAPACITY],
+                 .calendar = (enum calendar_unit)fields[CALENDAR]},
+        .replica_count = (unsigned)fields[REPLICA_COUNT],
+    };
+    return take_zone(arena, &bytes, fields[ZONE_OFFSETS], &backlog->rate) &&
+           take_state(&bytes, &backlog->base) && take_state(&bytes, &backlog->view);
+}
+
+struct edit backlog_write(struct arena *arena, const struct backlog *backlog, struct instant now,
+                          struct instant local)
+{
+    uint64_t expires_ms = MAX(backlog->base.expires_ms, backlog->view.expires_ms);
+    if (expires_ms <= now.steady_ms)
+        return (struct edit){.is_made = true};
+    const struct rate *rate = &backlog->rate;
+    const struct zone *zone = zone_near(arena, rate->zone, now.wall_ms);
+    uint64_t fields[FIELD_COUNT] = {
+        [REPLICA_COUNT] = backlog->replica_count,
+        [COUNT] = rate->count,
+        [PERIOD_MS] = rate->period_ms,
+        [CAPACITY] = rate->capacity,
+        [CALENDAR] = rate->calendar,
+        [ZONE_OFFSETS] = zone ? zone->count : 0,
+    };
+    while (fields[ALGORITHM] < ALGORITHM_COUNT &&
+           algorithms[fields[ALGORITHM]] != backlog->algorithm)
+        fields[ALGORITHM]++;
+    struct buffer out = {.arena = arena};
+    for (size_t i = 0; i < FIELD_COUNT; i++)
+        buffer_add_varint(&out, i == ALGORITHM && !backlog->algorithm ? UINT8_MAX : fields[i]);
+    for (size_t i = 0; zone && i < zone->count; i++) {
+        buffer_add_varint(&out, (uint64_t)zone->offsets[i].from_ms);
+        buffer_add_varint(&out, (uint64_t)zone->offsets[i].offset_ms);
+    }
+    add_state(&out, backlog->base);
+    add_state(&out, backlog->view);
+    return (struct edit){true, 0, buffer_text(&out),
+                         MIN(local.steady_ms + (expires_ms - now.steady_ms), LAST_EXPIRY_MS)};
+}
+
+static struct budget open_budget(struct arena *arena, const struct backlog *backlog,
+                                 struct state state, struct instant now, struct edit *edit)
+{
+    struct budget budget = {&backlog->rate, now, state_at(state, now.steady_ms), .arena = arena,
+                            .edit = edit};
+    backlog->algorithm->open(&budget);
+    return budget;
+}
+
+static int64_t spent_in(struct arena *arena, const struct backlog *backlog, struct state state,
+                        struct instant now)
+{
+    struct budget budget = open_budget(arena, backlog, state, now, &(struct edit){0});
+    return (int64_t)(budget.used + budget.set_aside);
+}
+
+int64_t backlog_owed(struct arena *arena, const struct backlog *backlog, struct instant now)
+{
+    if (!backlog->algorithm)
+        return backlog->view.expires_ms > MAX(backlog->base.expires_ms, now.steady_ms);
+    int64_t spent =
+        spent_in(arena, backlog, backlog->view, now) - spent_in(arena, backlog, backlog->base, now);
+    /* Rounded so that it errs towards charging. */
+    return (spent > 0 ? spent + backlog->replica_count - 1 : spent) / backlog->replica_count;
+}
+
+struct edit backlog_pay(struct arena *arena, const struct backlog *backlog, struct state state,
+                        int64_t amount, struct instant now)
+{
+    if (!backlog->algorithm)
+        return (struct edit){!state.bytes.size, 0, backlog->view.bytes, backlog->view.expires_ms};
+    struct edit edit = {0};
+    struct budget budget = open_budget(arena, backlog, state, now, &edit);
+    if (amount > 0)
+        backlog->algorithm->charge(&budget, (uint64_t)amount);
+    else
+        backlog->algorithm->refund(&budget, (uint64_t)-amount, 0);
+    return edit;
+}
+
+void backlog_credit(struct arena *arena, struct backlog *backlog, int64_t amount,
+                    struct instant then)
+{
+    if (!backlog->algorithm || !amount)
+        return;
+    /* Charging the other side cannot hit the floor that a refund would. */
+    struct state *side = amount > 0 ? &backlog->base : &backlog->view;
+    uint64_t cost = amount_times((uint64_t)(amount > 0 ? amount : -amount), backlog->replica_count);
+    struct edit edit = backlog_pay(arena, backlog, *side, (int64_t)cost, then);
+    *side = state_edited(arena, *side, &edit);
+}
+
+void backlog_rescale(struct arena *arena, struct backlog *backlog, unsigned replica_count,
+                     struct instant now)
+{
+    if (!backlog->algorithm || backlog->replica_count == replica_count)
+        return;
+    int64_t owed = backlog_owed(arena, backlog, now);
+    backlog->view = backlog->base;
+    backlog->replica_count = replica_count;
+    backlog_credit(arena, backlog, -owed, now);
+}

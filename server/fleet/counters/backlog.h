@@ -1,0 +1,41 @@
+/* What one counter has spent on this replica's own word, to be charged in Valkey later. Pure.
+ *
+ * A backlog is two states of the counter. `view` is what calls are decided on; it is charged each
+ * cost once for every replica, which leaves each replica its share. `base` is the same without what
+ * is still owed. Both refill by the counter's own algorithm, so what has left the window is not
+ * owed.
+ */
+#pragma once
+
+#include "limit/algorithm.h"
+
+struct backlog {
+    const struct algorithm *algorithm; /* NULL for a remembered answer */
+    struct rate rate;
+    unsigned replica_count;
+    struct state base;
+    struct state view;
+};
+
+/* It copies nothing but the time zone. False if the bytes are no backlog. */
+bool backlog_read(struct arena *arena, struct text bytes, struct backlog *backlog);
+/* `local` is the same moment as `now`, on the clock of the store that keeps it. */
+struct edit backlog_write(struct arena *arena, const struct backlog *backlog, struct instant now,
+                          struct instant local);
+
+/* What to charge, or if negative to give back. An answer that Valkey lacks counts as 1. */
+int64_t backlog_owed(struct arena *arena, const struct backlog *backlog, struct instant now);
+/* Notes that Valkey was charged `amount` at the time `then`. */
+void backlog_credit(struct arena *arena, struct backlog *backlog, int64_t amount,
+                    struct instant then);
+
+/* Keeps what it owes, for another number of replicas. */
+void backlog_rescale(struct arena *arena, struct backlog *backlog, unsigned replica_count,
+                     struct instant now);
+
+/* The edit that charges `amount` to a state of the backlog's counter, or gives it back. */
+struct edit backlog_pay(struct arena *arena, const struct backlog *backlog, struct state state,
+                        int64_t amount, struct instant now);
+
+/* A copy with the edit made. */
+struct state state_edited(struct arena *arena, struct state state, const struct edit *edit);

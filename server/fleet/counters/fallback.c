@@ -1,0 +1,107 @@
+#include "fleet/counters/fallback.h"
+
+#include "base/memory.h"
+#include "fleet/counters/value.h"
+
+/* A transaction on backlogs, on behalf of one on counters or of one change. */
+struct on_backlogs {
+    struct transaction transaction;
+    struct fleet *fleet;
+    struct arena arena;
+    struct transaction *inner;
+    backlog_change_fn *change;
+    void *context;
+};
+
+/* `cell` holds the stored backlog, if there is one. */
+static struct backlog open_backlog(struct on_backlogs *on_backlogs, const struct cell *cell,
+                                   struct instant now)
+{
+    struct fleet *fleet = on_backlogs->fleet;
+    struct backlog backlog;
+    if (!backlog_read(&on_backlogs->arena, cell->state.bytes, &backlog)) {
+        struct state known =
+            value_open(counters_copy(fleet->cache, &cell->key, &on_backlogs->arena), now.steady_ms);
+        backlog =
+            (struct backlog){.replica_count = fleet->replica_count, .base = known, .view = known};
+    }
+    backlog.algorithm = cell->algorithm;
+    if (cell->algorithm && cell->rate->count)
+        backlog.rate = *cell->rate;
+    return backlog;
+}
+
+static void apply_fallback(struct transaction *transaction, struct instant local)
+{
+    struct on_backlogs *on_backlogs = CONTAINER_OF(transaction, struct on_backlogs, transaction);
+    struct transaction *inner = on_backlogs->inner;
+    struct instant now = fleet_now(on_backlogs->fleet);
+    inner->guessing_replicas = on_backlogs->fleet->replica_count;
+    struct backlog *backlogs = ARENA_NEW(&on_backlogs->arena, struct backlog, inner->count);
+    for (size_t i = 0; i < inner->count; i++) {
+        struct cell *cell = &inner->cells[i];
+        backlogs[i] = open_backlog(on_backlogs, &transaction->cells[i], now);
+        backlog_rescale(&on_backlogs->arena, &backlogs[i], inner->guessing_replicas, now);
+        *cell = transaction->cells[i];
+        cell->state = state_at(backlogs[i].view, now.steady_ms);
+    }
+    inner->apply(inner, now);
+    for (size_t i = 0; i < inner->count; i++) {
+        if (!inner->cells[i].edit.is_made)
+            continue;
+        backlogs[i].view =
+            state_edited(&on_backlogs->arena, inner->cells[i].state, &inner->cells[i].edit);
+        transaction->cells[i].edit = backlog_write(&on_backlogs->arena, &backlogs[i], now, local);
+    }
+}
+
+static void run(struct fallback *fallback, struct on_backlogs *on_backlogs)
+{
+    store_submit(&fallback->local, &on_backlogs->transaction);
+    store_flush(&fallback->local);
+    arena_free(&on_backlogs->arena);
+}
+
+void fallback_run(struct fallback *fallback, struct transaction *transaction)
+{
+    struct on_backlogs on_backlogs = {{.count = transaction->count, .apply = apply_fallback},
+                                      fallback->fleet,
+                                      .inner = transaction};
+    size_t size = transaction->count * sizeof(struct cell);
+    on_backlogs.transaction.cells =
+        memcpy(arena_alloc(&on_backlogs.arena, size), transaction->cells, size);
+    run(fallback, &on_backlogs);
+}
+
+bool fallback_is_in_grace(const struct fleet *fleet, const struct transaction *transaction)
+{
+    struct arena arena = {0};
+    bool has_backlog = false;
+    for (size_t i = 0; !has_backlog && i < transaction->count; i++)
+        has_backlog =
+            fleet_is_in_grace(fleet, value_lane(&transaction->cells[i].key)) &&
+            counters_copy(fleet->store->counters, &transaction->cells[i].key, &arena).bytes.size;
+    arena_free(&arena);
+    return has_backlog;
+}
+
+static void apply_change(struct transaction *transaction, struct instant local)
+{
+    struct on_backlogs *on_backlogs = CONTAINER_OF(transaction, struct on_backlogs, transaction);
+    struct instant now = fleet_now(on_backlogs->fleet);
+    struct cell *cell = transaction->cells;
+    struct backlog backlog = open_backlog(on_backlogs, cell, now);
+    cell->edit = on_backlogs->change(on_backlogs->context, &on_backlogs->arena, &backlog)
+                     ? backlog_write(&on_backlogs->arena, &backlog, now, local)
+                     : (struct edit){.is_made = true};
+}
+
+void fallback_change_backlog(struct fallback *fallback, const struct cell *cell,
+                             backlog_change_fn *change, void *context)
+{
+    struct cell own = {cell->key, cell->class, .algorithm = cell->algorithm, .rate = cell->rate};
+    run(fallback, &(struct on_backlogs){{&own, 1, .apply = apply_change},
+                                        fallback->fleet,
+                                        .change = change,
+                                        .context = context});
+}

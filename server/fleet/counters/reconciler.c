@@ -1,0 +1,142 @@
+#include "fleet/counters/reconciler.h"
+
+#include "base/memory.h"
+#include "fleet/counters/value.h"
+
+#define PAYMENTS_AT_ONCE 1000
+
+struct payment {
+    struct transaction transaction;
+    struct cell cell;
+    struct round *round;
+    struct backlog backlog; /* as it was when it was read */
+    int64_t amount;
+};
+
+/* The payments that go to Valkey together. */
+struct round {
+    struct reconciler *reconciler;
+    struct arena arena;
+    struct instant now;
+    struct payment **payments;
+    size_t count;
+};
+
+void reconciler_open(struct reconciler *reconciler, struct fleet *fleet)
+{
+    struct fleet_session *session = fleet_session_open_blocking(fleet);
+    *reconciler = (struct reconciler){{fleet, {.store = fleet->store}},
+                                      session,
+                                      {fleet->store, .delegate = fleet_session_delegate(session)}};
+}
+
+void reconciler_close(struct reconciler *reconciler)
+{
+    fleet_session_close(reconciler->session);
+    store_session_free(&reconciler->fallback.local);
+}
+
+static void pay(struct transaction *transaction, struct instant now)
+{
+    struct payment *payment = CONTAINER_OF(transaction, struct payment, transaction);
+    payment->cell.edit = backlog_pay(&payment->round->arena, &payment->backlog, payment->cell.state,
+                                     payment->amount, now);
+}
+
+static void add_payment(struct round *round, const struct counter_key *key,
+                        enum counter_class class, struct backlog backlog)
+{
+    struct payment *payment = arena_alloc(&round->arena, sizeof *payment);
+    *payment = (struct payment){
+        {&payment->cell, 1, pay, .takes_no_guess = true},
+        {*key, class, .algorithm = backlog.algorithm, .rate = &payment->backlog.rate},
+        round,
+        backlog,
+        backlog_owed(&round->arena, &backlog, round->now),
+    };
+    *ARENA_PUSH(&round->arena, round->payments, round->count) = payment;
+}
+
+static void add_backlog(void *context, const struct counter_key *key, enum counter_class class,
+                        struct state state)
+{
+    struct round *round = context;
+    struct backlog backlog;
+    if (backlog_read(&round->arena, arena_copy(&round->arena, state.bytes), &backlog))
+        add_payment(round, key, class, backlog);
+}
+
+/* As bytes to be stored unless there are any, which is how an answer is settled. */
+static void add_counter(void *context, const struct counter_key *key, enum counter_class class,
+                        struct state state)
+{
+    struct round *round = context;
+    state.bytes = arena_copy(&round->arena, state.bytes);
+    add_payment(round, key, class, (struct backlog){.view = state});
+}
+
+/* Pays what the next shards owe. Free the round's arena afterwards. */
+static void run_round(struct round *round, size_t *next_shard, table_visit_fn *add)
+{
+    struct reconciler *reconciler = round->reconciler;
+    struct fleet *fleet = reconciler->fallback.fleet;
+    round->now = fleet_now(fleet);
+    while (*next_shard < SHARD_COUNT && round->count < PAYMENTS_AT_ONCE) {
+        struct shard *shard = &fleet->store->counters->shards[(*next_shard)++];
+        pthread_mutex_lock(&shard->lock);
+        table_visit(&shard->table, add, round);
+        pthread_mutex_unlock(&shard->lock);
+    }
+    for (size_t i = 0; i < round->count; i++)
+        if (round->payments[i]->amount)
+            store_submit(&reconciler->shared, &round->payments[i]->transaction);
+    store_flush(&reconciler->shared);
+}
+
+static bool is_in_grace(const struct payment *payment)
+{
+    return fleet_is_in_grace(payment->round->reconciler->fallback.fleet,
+                             value_lane(&payment->cell.key));
+}
+
+/* Calls may have added to the backlog while it was being paid. */
+static bool note_paid(void *context, struct arena *arena, struct backlog *backlog)
+{
+    const struct payment *payment = context;
+    const struct round *round = payment->round;
+    if (state_equal(backlog->base, payment->backlog.base) &&
+        backlog->replica_count == payment->backlog.replica_count)
+        backlog->base = payment->backlog.view;
+    else
+        backlog_credit(arena, backlog, payment->amount, round->now);
+    return backlog_owed(arena, backlog, round->now) || is_in_grace(payment);
+}
+
+void reconciler_run(struct reconciler *reconciler)
+{
+    struct fleet *fleet = reconciler->fallback.fleet;
+    for (size_t shard = 0; shard < SHARD_COUNT && counters_total_bytes(fleet->store->counters);) {
+        struct round round = {.reconciler = reconciler};
+        run_round(&round, &shard, add_backlog);
+        for (size_t i = 0; i < round.count; i++) {
+            struct payment *payment = round.payments[i];
+            if (payment->amount ? !payment->transaction.has_failed : !is_in_grace(payment))
+                fallback_change_backlog(&reconciler->fallback, &payment->cell, note_paid, payment);
+        }
+        arena_free(&round.arena);
+    }
+}
+
+int64_t reconciler_upload(struct reconciler *reconciler)
+{
+    int64_t count = 0;
+    for (size_t shard = 0; shard < SHARD_COUNT && count >= 0;) {
+        struct round round = {.reconciler = reconciler};
+        run_round(&round, &shard, add_counter);
+        for (size_t i = 0; i < round.count && count >= 0; i++)
+            count =
+                round.payments[i]->transaction.has_failed ? -1 : count + round.payments[i]->amount;
+        arena_free(&round.arena);
+    }
+    return count;
+}

@@ -1,0 +1,21 @@
+/* Charges in Valkey what is on this replica's backlogs. For one thread, which may wait. */
+#pragma once
+
+#include "fleet/counters/fallback.h"
+#include "fleet/counters/session.h"
+
+struct reconciler {
+    struct fallback fallback;
+    struct fleet_session *session;
+    struct store_session shared;
+};
+
+void reconciler_open(struct reconciler *reconciler, struct fleet *fleet);
+void reconciler_close(struct reconciler *reconciler);
+
+/* One pass over the backlogs. */
+void reconciler_run(struct reconciler *reconciler);
+
+/* Puts a single server's counters into Valkey, where it does not have them yet. Returns how many,
+ * or -1 if Valkey did not take them all. */
+int64_t reconciler_upload(struct reconciler *reconciler);

@@ -1,0 +1,16 @@
+/* Deletes expired counters from Valkey, whose hashes cannot expire single fields in every version.
+ */
+#pragma once
+
+#include "fleet/membership/fleet.h"
+
+struct sweeper {
+    struct script script;
+    unsigned next_lane;
+    uint64_t cursors[LANE_COUNT];
+};
+
+void sweeper_init(struct sweeper *sweeper);
+
+/* Looks at a few values, and goes on for as long as that pays. */
+void sweeper_run(struct sweeper *sweeper, const struct fleet *fleet, struct blocking *valkey);

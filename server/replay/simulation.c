@@ -1,0 +1,76 @@
+#include "replay/simulation.h"
+
+#include "base/memory.h"
+#include "manage/transfer.h"
+#include "store/counters.h"
+
+#include <sodium.h>
+
+#define CALLS_PER_EXPIRED_SHARD 1024
+
+void simulation_init(struct simulation *simulation, struct policy *policy)
+{
+    *simulation = (struct simulation){
+        .directory = {.policy = policy},
+        .clock = {.is_manual = true},
+        .store = {counters_create(INT64_MAX), &simulation->clock, NULL, simulation->secret},
+        .decider = {.directory = &simulation->directory, .session = {.store = &simulation->store}},
+    };
+    registry_load(&simulation->registry, &simulation->directory, NULL);
+    randombytes_buf(simulation->secret, sizeof simulation->secret);
+}
+
+void simulation_free(struct simulation *simulation)
+{
+    decider_free(&simulation->decider);
+    registry_free(&simulation->registry);
+    counters_free(simulation->store.counters);
+    policy_free(simulation->directory.policy);
+}
+
+void simulation_reload(struct simulation *simulation, struct policy *policy)
+{
+    policy_free(atomic_exchange(&simulation->directory.policy, policy));
+}
+
+void simulation_import(struct simulation *simulation, struct arena *arena, const Records *records,
+                       uint64_t wall_ms, Ration__V1__ImportResult *result)
+{
+    struct change change;
+    struct buffer retired = {0};
+    change_begin(&change, &simulation->registry, arena, wall_ms);
+    import_records(&change, records, result);
+    change_commit(&change, &retired);
+    registry_reclaim(&simulation->registry, &retired);
+}
+
+void simulation_advance(struct simulation *simulation, uint64_t at_ms)
+{
+    at_ms = MAX(at_ms, simulation->clock.manual.wall_ms);
+    simulation->clock.manual = (struct instant){at_ms, at_ms};
+}
+
+static void do_nothing(struct decision *decision)
+{
+    (void)decision;
+}
+
+const struct decision *simulation_decide(struct simulation *simulation, struct arena *arena,
+                                         const struct trace_step *step)
+{
+    simulation_advance(simulation, step->at_ms);
+    if (++simulation->call_count % CALLS_PER_EXPIRED_SHARD == 0)
+        counters_expire(simulation->store.counters, 1, simulation->clock.manual.steady_ms);
+    const Call *call = step->call ? step->call : message_new(arena, &ration__v1__call__descriptor);
+    struct decision *decision = decision_new(&simulation->decider, arena, call, step->action);
+    decision->done = do_nothing;
+    if (step->call && step->request) {
+        const struct policy *policy = directory_policy(&simulation->directory);
+        step->call->ip = to_wire(forwarded_client(&policy->forward_auth, step->request));
+        decision->is_preflight = step->request->is_preflight;
+        decision->caller.is_past = true; /* a log has only the key's id */
+    }
+    decision_start(decision, step->problem);
+    decider_flush(&simulation->decider);
+    return decision;
+}

@@ -1,0 +1,118 @@
+#include "rpc/rpc.h"
+
+#include "base/bounds.h"
+#include "base/memory.h"
+#include "wire/gzip.h"
+
+static const struct {
+    const char *name;
+    unsigned status;
+} codes[] = {
+    [RPC_OK] = {"ok", 200},
+    [RPC_INVALID_ARGUMENT] = {"invalid_argument", 400},
+    [RPC_DEADLINE_EXCEEDED] = {"deadline_exceeded", 504},
+    [RPC_NOT_FOUND] = {"not_found", 404},
+    [RPC_ALREADY_EXISTS] = {"already_exists", 409},
+    [RPC_PERMISSION_DENIED] = {"permission_denied", 403},
+    [RPC_RESOURCE_EXHAUSTED] = {"resource_exhausted", 429},
+    [RPC_FAILED_PRECONDITION] = {"failed_precondition", 400},
+    [RPC_UNIMPLEMENTED] = {"unimplemented", 501},
+    [RPC_INTERNAL] = {"internal", 500},
+    [RPC_UNAVAILABLE] = {"unavailable", 503},
+    [RPC_UNAUTHENTICATED] = {"unauthenticated", 401},
+};
+
+unsigned rpc_code_status(enum rpc_code code)
+{
+    return codes[code].status;
+}
+
+enum rpc_code rpc_code_of_refusal(unsigned status)
+{
+    for (size_t code = RPC_INVALID_ARGUMENT; code < COUNT_OF(codes); code++)
+        if (codes[code].status == status)
+            return (enum rpc_code)code;
+    return RPC_PERMISSION_DENIED;
+}
+
+void rpc_write_error(struct buffer *out, enum rpc_code code, const char *message)
+{
+    buffer_printf(out, "{\"code\":\"%s\",\"message\":\"", codes[code].name);
+    escape_json(out, text_of(message));
+    buffer_add_string(out, "\"}");
+}
+
+const struct method *method_find(const struct method *methods, struct text path)
+{
+    for (; methods->handle; methods++)
+        if (text_equal(methods->path, path))
+            return methods;
+    return NULL;
+}
+
+void rpc_reply(struct rpc *rpc, const void *reply)
+{
+    rpc->code = RPC_OK;
+    rpc->reply = reply;
+    rpc->finish(rpc);
+}
+
+void rpc_fail(struct rpc *rpc, enum rpc_code code, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    rpc->message = arena_vprintf(&rpc->arena, format, arguments);
+    va_end(arguments);
+    rpc->code = code;
+    rpc->finish(rpc);
+}
+
+void rpc_fail_late(struct rpc *rpc)
+{
+    rpc_fail(rpc, RPC_DEADLINE_EXCEEDED, "the deadline passed before the request was complete");
+}
+
+void rpc_fail_unreadable(struct rpc *rpc, enum rpc_code code, const char *problem)
+{
+    if (rpc->method && rpc->method->refuse)
+        rpc->method->refuse(rpc, problem);
+    else
+        rpc_fail(rpc, code, "%s", problem);
+}
+
+size_t rpc_max_bytes(const struct rpc *rpc)
+{
+    enum access access = rpc->method ? rpc->method->access : ACCESS_GATEWAY;
+    return access == ACCESS_OPEN    ? MAX_HEALTH_MESSAGE_BYTES
+           : access == ACCESS_ADMIN ? MAX_ADMIN_MESSAGE_BYTES
+                                    : MAX_MESSAGE_BYTES;
+}
+
+void rpc_fail_oversized(struct rpc *rpc)
+{
+    size_t most = rpc_max_bytes(rpc);
+    rpc_fail_unreadable(rpc, RPC_RESOURCE_EXHAUSTED,
+                        arena_printf(&rpc->arena, "the message is larger than %zu %s",
+                                     most / (most < MIB ? KIB : MIB), most < MIB ? "KiB" : "MiB"));
+}
+
+bool rpc_gunzip(struct rpc *rpc, struct text *bytes, enum rpc_code code_if_broken)
+{
+    struct buffer plain = {.arena = &rpc->arena};
+    bool is_whole = gunzip(*bytes, rpc_max_bytes(rpc), &plain);
+    *bytes = buffer_text(&plain);
+    if (plain.size > rpc_max_bytes(rpc))
+        rpc_fail_oversized(rpc);
+    else if (!is_whole)
+        rpc_fail_unreadable(rpc, code_if_broken, "the message is not valid gzip");
+    return is_whole && bytes->size <= rpc_max_bytes(rpc);
+}
+
+struct decision *rpc_new_decision(struct rpc *rpc, const Call *call, enum action action,
+                                  void (*done)(struct decision *decision), void *context)
+{
+    struct decision *decision = decision_new(&rpc->engine->decider, &rpc->arena, call, action);
+    decision->done = done;
+    decision->context = context;
+    return decision;
+}

@@ -1,0 +1,82 @@
+/* One RPC, whichever protocol carries it, and the table of methods. */
+#pragma once
+
+#include "service/service.h"
+
+/* gRPC's numbers. */
+enum rpc_code {
+    RPC_OK = 0,
+    RPC_INVALID_ARGUMENT = 3,
+    RPC_DEADLINE_EXCEEDED = 4,
+    RPC_NOT_FOUND = 5,
+    RPC_ALREADY_EXISTS = 6,
+    RPC_PERMISSION_DENIED = 7,
+    RPC_RESOURCE_EXHAUSTED = 8,
+    RPC_FAILED_PRECONDITION = 9,
+    RPC_UNIMPLEMENTED = 12,
+    RPC_INTERNAL = 13,
+    RPC_UNAVAILABLE = 14,
+    RPC_UNAUTHENTICATED = 16,
+};
+
+struct rpc {
+    struct arena arena;
+    struct engine *engine;
+    const struct method *method;
+    /* Called once, even if the client has gone. It must encode the reply before it returns. */
+    void (*finish)(struct rpc *rpc);
+
+    void *request;
+    const void *reply;
+    size_t most_reply_bytes; /* a handler may set it; see message_encode_within */
+    enum rpc_code code;
+    const char *message;
+};
+
+enum method_kind {
+    METHOD_UNARY,
+    METHOD_EACH,  /* streams both ways, and answers each request at once */
+    METHOD_WATCH, /* answers at once, and again when the server stops */
+};
+
+struct method {
+    struct text path;
+    const ProtobufCMessageDescriptor *request;
+    void (*handle)(struct rpc *rpc);
+    enum access access;
+    enum method_kind kind;
+    bool has_no_json; /* our subset of its proto has the same wire form, but not the same JSON */
+    enum account_kind account_kind; /* for a handler that serves both holders and orgs */
+    /* If set, it answers a request that cannot be read, in place of an error. */
+    void (*refuse)(struct rpc *rpc, const char *problem);
+};
+
+/* Both end in a zeroed entry. */
+extern const struct method gateway_methods[];
+extern const struct method admin_methods[];
+
+const struct method *method_find(const struct method *methods, struct text path);
+
+void rpc_reply(struct rpc *rpc, const void *reply);
+__attribute__((format(printf, 3, 4))) void rpc_fail(struct rpc *rpc, enum rpc_code code,
+                                                    const char *format, ...);
+void rpc_fail_unreadable(struct rpc *rpc, enum rpc_code code, const char *problem);
+
+/* The largest request that its method takes. */
+size_t rpc_max_bytes(const struct rpc *rpc);
+void rpc_fail_oversized(struct rpc *rpc);
+void rpc_fail_late(struct rpc *rpc);
+
+/* Replaces gzipped `*bytes` with what they hold. False if that failed the RPC. */
+bool rpc_gunzip(struct rpc *rpc, struct text *bytes, enum rpc_code code_if_broken);
+
+/* Connect's HTTP status for a code. */
+unsigned rpc_code_status(enum rpc_code code);
+/* The code that goes with a decision's HTTP status. */
+enum rpc_code rpc_code_of_refusal(unsigned status);
+/* Connect's JSON for an error. */
+void rpc_write_error(struct buffer *out, enum rpc_code code, const char *message);
+
+/* A decision on this RPC's engine and arena, ready to start. */
+struct decision *rpc_new_decision(struct rpc *rpc, const Call *call, enum action action,
+                                  void (*done)(struct decision *decision), void *context);
