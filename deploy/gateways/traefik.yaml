@@ -5,7 +5,7 @@
 # - Behind a load balancer, give the entry point the policy's trusted_proxies too, or it drops the
 #   client's address: --entrypoints.web.forwardedHeaders.trustedIPs=10.0.0.0/8
 # - For a log that `ration replay` reads: --accesslog. Traefik logs each query, so with the
-#   policy's key_parameters add --accesslog.fields.names.RequestPath=drop
+#   policy's key_parameters add --accesslog.fields.names.RequestPath=drop, and do without replay.
 #
 # Traefik cannot pass ration's headers to the client on a 200. It hands them to the back end, which
 # can copy them into its response.
@@ -37,7 +37,7 @@ http:
         trustForwardHeader: true # only with ration-headers before it
         headerField: X-Ration-Caller # the user in the access log
         # Headers that match are first removed from the request: the token, and a client's forgeries.
-        authResponseHeadersRegex: (?i)^(ration|ratelimit|x-ratelimit|x-request-id|access-control-expose)
+        authResponseHeadersRegex: (?i)^(ration|ratelimit|x-ratelimit|x-request-id|x-forwarded-host|access-control-expose)
     ration-with-body:
       forwardAuth:
         <<: *ration

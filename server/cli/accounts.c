@@ -185,15 +185,21 @@ static enum exit_code delete_account(const struct arguments *arguments)
                        &(struct presenter){&DESCRIPTOR_OF(account_view), print_deletion, NULL});
 }
 
-static void add_account_row(struct columns *columns, const Account *account)
+/* `lapsed` is the page's next entry, if there is one. Returns whether it was this account's. */
+static bool add_account_row(struct columns *columns, const Account *account,
+                            const Ration__V1__AccountPage__LapsedEntry *lapsed)
 {
+    bool has_lapsed = lapsed && text_equal(from_wire(lapsed->key), from_wire(account->name));
     columns_text(columns, from_wire(account->name));
     columns_text(columns, from_wire(account->org));
-    columns_text(columns, from_wire(account->plan));
+    columns_text(columns, has_lapsed ? text_of(arena_printf(columns->arena, "%.*s (lapsed)",
+                                                            TEXT_ARG(from_wire(lapsed->value))))
+                                     : from_wire(account->plan));
     columns_text(columns, from_wire(account->subscription));
     columns_text(columns, from_wire(account->paid_until));
     columns_text(columns, account->disabled ? TEXT("yes") : TEXT(""));
     columns_end_row(columns);
+    return has_lapsed;
 }
 
 static enum exit_code list_accounts(const struct arguments *arguments)
@@ -212,11 +218,12 @@ static enum exit_code list_accounts(const struct arguments *arguments)
         const Ration__V1__AccountPage *page =
             remote_call(&remote, &arena, method_for(arguments, "List", "s"), &request,
                         &DESCRIPTOR_OF(account_page));
-        for (size_t i = 0; page && i < page->n_accounts; i++, left--) {
+        for (size_t i = 0, lapses = 0; page && i < page->n_accounts; i++, left--) {
             if (remote.prints_json)
                 print_json(page->accounts[i]);
             else
-                add_account_row(&columns, page->accounts[i]);
+                lapses += add_account_row(&columns, page->accounts[i],
+                                          lapses < page->n_lapsed ? page->lapsed[lapses] : NULL);
         }
         has_more = page && page->next_page_token.len;
         if (has_more)

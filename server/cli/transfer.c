@@ -3,6 +3,7 @@
 #include "input/account_file.h"
 
 #include "base/bounds.h"
+#include "base/log.h"
 
 #include <stdio.h>
 #include <unistd.h>
@@ -33,6 +34,9 @@ static enum exit_code run_import(const struct arguments *arguments)
     else if (is_read)
         printf("%lu imported, %lu dropped by as_of, %lu skipped as wrong.\n", file.total.applied,
                file.total.dropped, file.skipped_count);
+    if (file.total.created_holders)
+        log_warning("made %lu new holders for keys: no record had their names",
+                    file.total.created_holders);
     enum exit_code code = remote_close(&remote);
     return code || (is_read && !file.skipped_count) ? code : EXIT_FAILED;
 }

@@ -43,7 +43,11 @@ static void answer(struct decision *decision)
 /* A path of its own, since a gateway that does not expect the header would relay it. */
 static void answer_logged(struct decision *decision)
 {
-    add_logged_caller(decision);
+    struct exchange *exchange = add_logged_caller(decision);
+    /* Traefik's snippet has removed the client's, and the back end expects one. */
+    struct text host = headers_find(&exchange->headers, TEXT("X-Forwarded-Host"));
+    if (decision->reply.outcome == OUTCOME(ALLOWED) && text_is_printable_ascii(host))
+        exchange_add_header(exchange, TEXT("X-Forwarded-Host"), host);
     answer(decision);
 }
 

@@ -55,8 +55,8 @@ static void read_header_keys(struct arena *arena, const struct forward_auth *set
 }
 
 /* A plus sign stays one, since no key has a space. */
-static void read_query_keys(struct arena *arena, const struct forward_auth *settings,
-                            struct text target, Call *call)
+void call_add_query_keys(struct arena *arena, const struct forward_auth *settings, Call *call,
+                         struct text target)
 {
     struct text query = text_take_until(&target, '#');
     text_take_until(&query, '?');
@@ -175,7 +175,7 @@ const char *forwarded_read(struct arena *arena, const struct policy *policy,
     for (size_t i = 0; i < request->headers.count; i++)
         read_header_keys(arena, settings, &request->headers.items[i], call);
     if (settings->key_parameter_count)
-        read_query_keys(arena, settings, request->path, call);
+        call_add_query_keys(arena, settings, call, request->path);
     const char *problem = NULL;
     for (size_t i = 0; !problem && i < settings->field_count; i++)
         problem = read_mapped(arena, &settings->fields[i], &request->headers, call);

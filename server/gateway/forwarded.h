@@ -34,3 +34,6 @@ void call_add_key(Call *call, struct text key);
 /* Likewise for the value of an Authorization header, with Basic credentials. */
 void call_add_basic_key(struct arena *arena, const struct forward_auth *settings, Call *call,
                         struct text authorization);
+/* Likewise for the query of a request's target. */
+void call_add_query_keys(struct arena *arena, const struct forward_auth *settings, Call *call,
+                         struct text target);

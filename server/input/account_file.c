@@ -49,6 +49,7 @@ static bool send_batch(struct reading *reading)
     if (result) {
         file->total.applied += result->applied;
         file->total.dropped += result->dropped;
+        file->total.created_holders += result->created_holders;
     } else if (file->total.applied) {
         log_error("stopped at line %lu; importing the same file again is safe",
                   reading->line_numbers[0]);

@@ -256,7 +256,7 @@ static Key *describe_known_key(const struct change *change, struct text hash)
     return key;
 }
 
-enum change_result change_set_key(struct change *change, const Key *write, Key **result_key)
+enum change_result change_set_key(struct change *change, const Key *write, Key **made)
 {
     unsigned char bytes[KEY_HASH_BYTES];
     struct text hash;
@@ -280,8 +280,8 @@ enum change_result change_set_key(struct change *change, const Key *write, Key *
     }
     const struct stored_key *old = find_stored_key(change, hash);
     stage(change, (struct write){.key = stored}, old ? old->stamp.row : 0);
-    if (result_key)
-        *result_key = message_clone(change->arena, key_describe(change->arena, &stored->key));
+    if (made)
+        *made = message_clone(change->arena, key_describe(change->arena, &stored->key));
     return result;
 }
 
@@ -383,11 +383,34 @@ enum change_result change_repeat_key_deletion(struct change *change, const Key *
     return CHANGE_STAGED;
 }
 
-/* The account has been set again since, so only its older fields go. Nothing shows that its keys,
- * or the fields without an as_of, are older. */
-static enum change_result delete_late(struct change *change, enum account_kind kind,
-                                      const Account *named)
+/* Those that a write with an earlier as_of gave it. */
+static void delete_older_keys(struct change *change, const struct stored_account *holder,
+                              uint64_t as_of_ms)
 {
+    const Account *account = stored_account_describe(change->arena, holder);
+    for (size_t i = 0; i < account->n_as_of_by_field; i++) {
+        struct text name = from_wire(account->as_of_by_field[i]->key);
+        uint64_t time_ms;
+        if (!text_take_prefix(&name, "keys.") ||
+            timestamp_parse(from_wire(account->as_of_by_field[i]->value), &time_ms) ||
+            time_ms > as_of_ms)
+            continue;
+        unsigned char hash[KEY_HASH_BYTES];
+        const struct api_key *key =
+            key_hash_parse(name, hash)
+                ? find_live_stored_key(change, holder->account.name, name)
+                : find_key_by_hash(change, (struct text){(const char *)hash, sizeof hash});
+        if (key && text_equal(key->holder, holder->account.name))
+            delete_key(change, key->hash);
+    }
+}
+
+/* The account has been set again since, so only what is older goes. Nothing shows that of a key or
+ * field without an as_of. */
+static enum change_result delete_late(struct change *change, enum account_kind kind,
+                                      const Account *named, uint64_t as_of_ms)
+{
+    delete_older_keys(change, find_account(change, kind, from_wire(named->name)), as_of_ms);
     Account write = RATION__V1__ACCOUNT__INIT;
     write.name = named->name;
     write.as_of = named->as_of;
@@ -405,7 +428,7 @@ enum change_result change_repeat_deletion(struct change *change, enum account_ki
     if (!read_as_of(change, named, &as_of_ms))
         return CHANGE_INVALID;
     if (old && as_of_ms && as_of_ms < old->as_of_ms)
-        return old->is_deleted ? CHANGE_DROPPED : delete_late(change, kind, named);
+        return old->is_deleted ? CHANGE_DROPPED : delete_late(change, kind, named, as_of_ms);
     bool is_last_record =
         old && !old->is_deleted && !map_find(&change->policy->accounts.by_name[kind], name);
     const struct account *member =
@@ -415,8 +438,10 @@ enum change_result change_repeat_deletion(struct change *change, enum account_ki
                       quoted(change->arena, member->name));
     Account remains = RATION__V1__ACCOUNT__INIT;
     remains.name = named->name;
-    remains.as_of =
-        old && !as_of_ms ? stored_account_describe(change->arena, old)->as_of : named->as_of;
+    remains.as_of = named->as_of;
+    /* Just after the last write, so that a repeat of that one cannot bring it back. */
+    if (old && old->as_of_ms && !as_of_ms)
+        remains.as_of = to_wire(timestamp_format(change->arena, old->as_of_ms + !old->is_deleted));
     message_set_text(&remains, "deleted", TEXT("true"));
     enum change_result result = stage_account(change, kind, &remains, old);
     if (result == CHANGE_STAGED && kind == ACCOUNT_HOLDER && old)

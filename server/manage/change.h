@@ -42,9 +42,9 @@ void change_begin(struct change *change, struct registry *registry, struct arena
 
 /* Each stages all that it is asked, or nothing. */
 enum change_result change_set_account(struct change *change, enum account_kind kind,
-                                      const Account *update);
-/* `*stored`, unless that is NULL, gets the key as it will be. */
-enum change_result change_set_key(struct change *change, const Key *write, Key **stored);
+                                      const Account *write);
+/* `*made`, unless that is NULL, gets the key as it will be. */
+enum change_result change_set_key(struct change *change, const Key *write, Key **made);
 enum change_result change_delete_account(struct change *change, enum account_kind kind,
                                          const Account *named);
 /* These two repeat a deletion from an export, and so need nothing to be there. */

@@ -124,6 +124,8 @@ void import_records(struct change *change, const Records *records, Ration__V1__I
         enum change_result outcome =
             change->problem ? CHANGE_INVALID : import_record(change, record);
         result->applied += outcome == CHANGE_STAGED;
+        result->created_holders += outcome == CHANGE_STAGED && record->key &&
+                                   !record->key->deleted && change->has_created_holder;
         result->dropped += outcome == CHANGE_DROPPED;
         if (!change_has_problem(outcome))
             continue;

@@ -239,6 +239,23 @@ static void add_keys(struct viewing *viewing, const struct directory *directory,
     }
 }
 
+/* As a call with nothing but the account's name would be judged. */
+static struct caller caller_of(struct arena *arena, const struct directory *directory,
+                               const struct policy *policy, enum account_kind kind,
+                               struct text name, uint64_t wall_ms)
+{
+    struct caller caller = {0};
+    Call call = RATION__V1__CALL__INIT;
+    if (kind == ACCOUNT_HOLDER) {
+        call.holder = to_wire(name);
+        caller_identify(&caller, arena, &call, directory, policy, wall_ms);
+    } else {
+        caller.terms.org = directory_find(directory, policy, kind, name);
+        terms_find(&caller.terms, &call, policy, wall_ms);
+    }
+    return caller;
+}
+
 AccountView *account_view(struct arena *arena, const struct directory *directory,
                           const struct policy *policy, enum account_kind kind, struct text name,
                           uint64_t wall_ms)
@@ -248,15 +265,9 @@ AccountView *account_view(struct arena *arena, const struct directory *directory
     if (!layers.file && !layers.stored)
         return view;
     struct viewing viewing = {arena, policy, wall_ms, layers, .view = view};
-    Call call = RATION__V1__CALL__INIT;
-    if (kind == ACCOUNT_HOLDER) {
-        call.holder = to_wire(name);
-        caller_identify(&viewing.caller, arena, &call, directory, policy, wall_ms);
+    viewing.caller = caller_of(arena, directory, policy, kind, name, wall_ms);
+    if (kind == ACCOUNT_HOLDER)
         view->gate_refusal = to_wire(text_of(viewing.caller.terms.gate_reason));
-    } else {
-        viewing.caller.terms.org = layers;
-        terms_find(&viewing.caller.terms, &call, policy, wall_ms);
-    }
     struct account account = in_effect(arena, layers, wall_ms);
     view->account = describe_in_effect(arena, layers, &account);
     add_fields(&viewing, kind, &account);
@@ -313,6 +324,13 @@ void accounts_list(struct arena *arena, const struct directory *directory, enum 
         struct account account = in_effect(arena, layers, wall_ms);
         *ARENA_PUSH(arena, page->accounts, page->n_accounts) =
             describe_in_effect(arena, layers, &account);
+        struct terms terms = caller_of(arena, directory, policy, kind, account.name, wall_ms).terms;
+        if (terms.own.plan == terms.subscribed_plan)
+            continue;
+        Ration__V1__AccountPage__LapsedEntry *entry =
+            MESSAGE_ADD(arena, page, lapsed, DESCRIPTOR_OF(account_page__lapsed_entry));
+        entry->key = to_wire(account.name);
+        entry->value = to_wire(terms.own.plan->name);
     }
     if (selection.count > most)
         page->next_page_token = to_wire(selection.names[most - 1]);

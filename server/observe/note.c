@@ -106,7 +106,7 @@ static void take_terms(struct minute *minute, struct counted_row *counted, const
     _Static_assert(NOTE_SUBSCRIPTION - NOTE_PLAN + 1 == COUNT_OF(members), "they are adjacent");
     size_t size = texts[0].size + texts[1].size + texts[2].size;
     char *out = (char *)row->plan.data;
-    if (size > counted->terms_room) {
+    if (!out || size > counted->terms_room) {
         counted->terms_room = (unsigned)MAX(size, 2UL * counted->terms_room);
         out = arena_alloc(&minute->arena, counted->terms_room);
     }

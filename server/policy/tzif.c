@@ -4,6 +4,8 @@
 #include "base/memory.h"
 #include "base/timestamp.h"
 
+#include <stdlib.h>
+
 #define HEADER_BYTES 44
 #define FIRST_COUNT_AT 20
 #define TYPE_BYTES 6
@@ -152,5 +154,9 @@ struct zone *tzif_read(struct arena *arena, struct text file)
         add_offset(arena, zone, at_seconds, offset_of_type(types, (unsigned char)indexes[i]));
     }
     follow_rule(arena, zone, text_trim(file), at_seconds);
+    /* The calendar counts on this. */
+    for (size_t i = 0; i < zone->count; i++)
+        if (llabs(zone->offsets[i].offset_ms) >= (int64_t)DAY_MS)
+            return NULL;
     return zone;
 }

@@ -22,7 +22,8 @@ const char *access_log_make_step(struct arena *arena, const struct logged_reques
     call->method = to_wire(logged->method);
     call->host = to_wire(given(logged->host));
     call->path = to_wire(logged->path);
-    if (logged_caller_parse(arena, logged->user, call, &request->is_preflight))
+    step->names_caller = logged_caller_parse(arena, logged->user, call, &request->is_preflight);
+    if (step->names_caller)
         return NULL;
     call->invalid_key = logged->is_unauthorized;
     if (!call->invalid_key)

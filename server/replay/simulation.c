@@ -55,6 +55,18 @@ static void do_nothing(struct decision *decision)
     (void)decision;
 }
 
+/* A gateway's default log has the keys that come as Basic's user or in the query. */
+static void read_logged_keys(struct arena *arena, const struct forward_auth *settings, Call *call)
+{
+    if (settings->basic_auth == BASIC_USER)
+        call_add_key(call, from_wire(call->holder));
+    call_add_query_keys(arena, settings, call, from_wire(call->path));
+    if (call->api_key.len)
+        call->holder.len = 0;
+    if (call->invalid_key)
+        call->api_key.len = 0;
+}
+
 const struct decision *simulation_decide(struct simulation *simulation, struct arena *arena,
                                          const struct trace_step *step)
 {
@@ -67,6 +79,8 @@ const struct decision *simulation_decide(struct simulation *simulation, struct a
     if (step->call && step->request) {
         const struct policy *policy = directory_policy(&simulation->directory);
         step->call->ip = to_wire(forwarded_client(&policy->forward_auth, step->request));
+        if (!step->names_caller && !step->call->invalid_key)
+            read_logged_keys(arena, &policy->forward_auth, step->call);
         decision->is_preflight = step->request->is_preflight;
         decision->caller.is_past = true; /* a log has only the key's id */
     }

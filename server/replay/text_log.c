@@ -84,15 +84,14 @@ static bool is_peer(struct text text)
 static const char *read_who(struct arena *arena, struct text who, bool is_traefik,
                             struct logged_request *logged)
 {
+    const struct text all = who;
     struct text first = text_take_until(&who, ' ');
     struct text rest = who;
     if (is_traefik) {
-        logged->forwarded_for = first;
-        while (first.size && first.data[first.size - 1] == ',' && who.size) {
-            first = text_take_until(&who, ' ');
-            logged->forwarded_for.size += 1 + first.size;
-        }
+        const char *end = memmem(all.data, all.size, " - ", 3);
+        logged->forwarded_for = (struct text){all.data, end ? (size_t)(end - all.data) : all.size};
         logged->has_forwarded_for = true;
+        who = text_trim(text_skip(all, logged->forwarded_for.size));
     } else if (is_peer(logged->peer = text_take_until(&rest, ' '))) {
         logged->host = first;
         who = rest;
@@ -178,5 +177,6 @@ const char *access_log_parse_text(struct arena *arena, struct text line, struct 
 {
     if (!line.size)
         return NOT_A_LOG_LINE;
-    return (line.data[0] == '[' ? parse_envoy : parse_combined)(arena, line, step);
+    return (line.data[0] == '[' && !is_traefiks(line) ? parse_envoy : parse_combined)(arena, line,
+                                                                                      step);
 }

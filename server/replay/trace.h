@@ -13,6 +13,7 @@ struct trace_step {
 
     /* From a log. Which address is the client's depends on the policy. */
     struct forwarded *request;
+    bool names_caller;      /* its user is a logged_caller */
     bool has_forwarded_for; /* the format has it, though this request may not */
 };
 

@@ -165,3 +165,38 @@ def test_explain_says_which_plan_each_limit_took(serve):
         said,
         re.M | re.S,
     )
+
+
+def test_a_deletion_takes_the_keys_that_came_before_it_in_any_order(serve):
+    server = serve(POLICY)
+    for number, order in enumerate(itertools.permutations(range(3))):
+        writes = [
+            (
+                "SetHolder",
+                {"keys": [{"hash": key_hash(f"k{number}")}, {"id": "a", "hash": key_hash(f"a{number}")}]},
+            ),
+            ("DeleteHolder", {}),
+            ("SetHolder", {"subscription": "canceled"}),
+        ]
+        for second in order:
+            method, fields = writes[second]
+            server.admin(method, name=f"h{number}", asOf=f"2026-05-01T09:00:0{second}Z", **fields)
+        assert "keys" not in server.admin("GetHolder", name=f"h{number}")["account"], order
+
+
+def test_a_repeated_webhook_does_not_undo_a_deletion_by_hand(serve):
+    server = serve(POLICY)
+    write = {"name": "w", "plan": "pro", "asOf": "2026-05-01T09:00:01Z"}
+    server.admin("SetHolder", **write)
+    server.cli("holder", "delete", "w")
+    assert server.admin("SetHolder", **write)["dropped"]
+
+
+def test_a_list_shows_the_plan_after_a_lapse_and_an_import_the_holders_that_it_made(serve):
+    server = serve(POLICY)
+    server.admin("SetHolder", name="gone", plan="pro", subscription="canceled")
+    server.admin("SetHolder", name="here", plan="pro")
+    assert server.admin("ListHolders")["lapsed"] == {"gone": "free"}
+    assert server.cli("holder", "list").stdout.count("free (lapsed)") == 1
+    keys = f"holder,hash\nhere,{key_hash('a')}\nheer,{key_hash('b')}\n"
+    assert "made 1 new holders" in server.cli("import", "-", input=keys).stderr

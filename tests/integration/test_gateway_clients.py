@@ -264,3 +264,24 @@ def test_a_snippets_log_replays_as_it_ran(behind, tmp_path, name):
     assert (done.returncode, replayed[0].get("holder")) == (0, "zoë o;k"), done.stderr
     assert [json.loads(each["body"])["code"] if "body" in each else 200 for each in replayed] == ran
     assert ran.count(OVER) == 5
+
+
+@each_gateway
+def test_a_client_cannot_take_headers_away_from_the_back_end(behind, name):
+    _, port = behind(name, POLICY)
+    sent = GOOD | {"Connection": "Ration-Holder, ration-key-id", "Host": "a.example"}
+    got = dict(request(port, "GET", "/items", headers=sent).json["headers"])
+    assert (got.get("ration-key-id") == "ci") == (name != "envoy-limit")
+    if name in ("caddy", "traefik"):
+        assert got["x-forwarded-host"] == "a.example"
+    with_body = request(port, "OPTIONS", "/items", b"abc", GOOD | {"Access-Control-Request-Method": "PUT"})
+    assert (with_body.status, with_body.json["body"]) == (200, "abc")
+
+
+def test_caddy_logs_no_key_while_ration_is_away(behind, tmp_path):
+    server, port = behind("caddy", POLICY)
+    server.stop()
+    assert request(port, "GET", "/items?api_key=good", headers={"X-API-Key": "good"}).status == 502
+    log = tmp_path / f"{port}.log"
+    eventually(lambda: '"status":502' in log.read_text())
+    assert "good" not in log.read_text()

@@ -30,6 +30,7 @@ FORMATS = {
     "older ingress-nginx": f"CLIENT - [CLIENT] - - {REQUEST} 80 0.001 [default-api-80] 10.1.0.1:80 5",
     "older ingress-nginx, with a proxy": f"10.0.0.1 - [CLIENT, 10.0.0.1] - - {REQUEST} 80",
     "Traefik": f'203.0.113.9, CLIENT - - {REQUEST} 7 "api@file" "http://127.0.0.1:3000" 2ms',
+    "Traefik, with a client's junk": f'[::1]:4 a b, CLIENT - - {REQUEST} 7 "api@file" "http://h" 2ms',
     "Traefik in JSON": json.dumps(
         {
             "ClientHost": "CLIENT",
@@ -133,3 +134,14 @@ def test_an_export_gives_replay_the_stored_accounts(serve, tmp_path):
     ]
     done = replay(tmp_path, "--accounts", "accounts", policy="limits: {api: 1/day}", input=trace)
     assert (done.returncode, done.stdout, 'no plan "pro"' in done.stderr) == (1, "", True)
+
+
+def test_a_key_in_a_default_log_names_its_holder_and_is_not_printed(tmp_path):
+    policy = f"""
+limits: {{api: {{rate: 9/hour}}}}
+forward_auth: {{basic_auth: user, key_parameters: [api_key]}}
+holders: {{alice: {{keys: {{ci: "{key_hash("secret")}"}}}}}}
+"""
+    lines = [f"::1 - secret {REQUEST}", f"::1 - - {REQUEST.replace('/x', '/x?api_key=secret')}"]
+    done = replay(tmp_path, policy=policy, input="\n".join(lines))
+    assert ([answer["holder"] for answer in done.answers], "secret" in done.stdout) == (["alice"] * 2, False)
