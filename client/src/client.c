@@ -152,6 +152,7 @@ static enum ration_error call_and_wait(ration_client *client, enum ration_rpc rp
         uint64_t now_ms = ration_now_ms();
         poll(&awaited, 1, (int)MIN(until_ms - MIN(until_ms, now_ms), INT32_MAX));
     }
+    ration_readiness_update(client);
     enum ration_error error = request->error;
     ration_request_free(request);
     return error;

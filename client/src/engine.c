@@ -229,7 +229,6 @@ void ration_engine_advance(ration_client *client, bool may_read)
     /* What these callbacks start waits for the next turn, or failing calls could loop for ever. */
     client->is_advancing = false;
     deliver(client);
-    ration_readiness_update(client);
 }
 
 struct pollfd ration_engine_wait(const ration_client *client, uint64_t *until_ms)

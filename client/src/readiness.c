@@ -101,4 +101,5 @@ void ration_process(ration_client *client)
         readiness->is_signalled = false;
     }
     ration_engine_advance(client, true);
+    ration_readiness_update(client);
 }

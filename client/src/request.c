@@ -3,6 +3,7 @@
 
 #include <ration/v1/ration.pb-c.h>
 
+#include <assert.h>
 #include <endian.h>
 #include <stdlib.h>
 #include <string.h>
@@ -151,6 +152,7 @@ struct request *ration_request_create(enum ration_rpc rpc, const struct ration_c
     batch.calls = (Ration__V1__Call **)carve(&space, count * sizeof(void *));
     for (size_t i = 0; i < count; i++)
         batch.calls[i] = to_message(&space, &calls[i], rpc == RATION_CHECK ? NULL : keys);
+    assert(space <= start + size);
 
     struct request *request =
         frame_request(rpc == RATION_CONSUME_BATCH || !count ? &batch.base : &batch.calls[0]->base);

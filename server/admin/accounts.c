@@ -10,49 +10,23 @@
 #define USUAL_PAGE_SIZE 100
 #define KEY_PREFIX "rk_"
 
-struct editing {
-    struct change change;
-    struct buffer retired;
-    uint64_t lock_token; /* in a fleet */
-};
-
-/* With `control` held, which it gives up. */
-static void reclaim(struct service *service, struct editing *editing)
-{
-    service->quiesce(service);
-    registry_reclaim(&service->registry, &editing->retired);
-    pthread_mutex_unlock(&service->control);
-}
-
 /* False if it failed the RPC. */
-static bool begin(struct rpc *rpc, struct editing *editing)
+static bool begin(struct rpc *rpc, struct change *change)
 {
-    struct service *service = rpc->engine->service;
-    struct replica *replica = service->replica;
-    *editing = (struct editing){0};
+    const struct service *service = rpc->engine->service;
     if (admin_fails_on_stall(rpc) ||
         admin_fails_on_disk(rpc, journal_writer_status(service->journal).error))
         return false;
-    /* Waiting for a Valkey that is away would hold up status and metrics. */
-    const char *problem = !replica ? NULL
-                          : replica->fleet.is_away
-                              ? "it is away"
-                              : account_sync_lock(&replica->accounts, &replica->for_admin,
-                                                  &editing->lock_token, &editing->retired);
-    if (!replica || problem)
-        pthread_mutex_lock(&service->control);
-    if (problem) {
-        reclaim(service, editing);
-        rpc_fail(rpc, RPC_UNAVAILABLE,
-                 "Valkey cannot be used just now, and nothing was changed: %s", problem);
-        return false;
-    }
-    change_begin(&editing->change, &service->registry, &rpc->arena, admin_wall_ms(rpc));
-    return true;
+    const char *problem = service->accounts->begin(service->accounts, &rpc->arena);
+    if (problem)
+        rpc_fail(rpc, RPC_UNAVAILABLE, "%s", problem);
+    else
+        change_begin(change, service->accounts->registry, &rpc->arena, admin_wall_ms(rpc));
+    return !problem;
 }
 
 /* Writes what was staged. False if it failed the RPC. */
-static bool end(struct rpc *rpc, struct editing *editing, enum change_result result)
+static bool end(struct rpc *rpc, struct change *change, enum change_result result)
 {
     static const enum rpc_code codes[] = {
         [CHANGE_INVALID] = RPC_INVALID_ARGUMENT,
@@ -60,34 +34,24 @@ static bool end(struct rpc *rpc, struct editing *editing, enum change_result res
         [CHANGE_TAKEN] = RPC_ALREADY_EXISTS,
         [CHANGE_NOT_POSSIBLE] = RPC_FAILED_PRECONDITION,
     };
-    struct service *service = rpc->engine->service;
-    struct replica *replica = service->replica;
-    int error = replica ? 0 : change_commit(&editing->change, &editing->retired);
-    const char *problem =
-        replica ? account_sync_commit(&replica->accounts, &replica->for_admin, editing->lock_token,
-                                      &editing->change, &editing->retired)
-                : NULL;
-    reclaim(service, editing);
+    struct account_store *store = rpc->engine->service->accounts;
+    const char *problem = store->commit(store, change);
+    bool is_stored = !problem && !change_has_problem(result);
     if (change_has_problem(result))
-        rpc_fail(rpc, codes[result], "%s", editing->change.problem);
+        rpc_fail(rpc, codes[result], "%s", change->problem);
     else if (problem)
-        rpc_fail(rpc, RPC_UNAVAILABLE,
-                 "Valkey did not confirm the change, which may or may not have been made: %s",
-                 problem);
-    else
-        return !admin_fails_on_disk(rpc, error);
-    return false;
+        rpc_fail(rpc, RPC_UNAVAILABLE, "%s", problem);
+    return is_stored;
 }
 
 static AccountView *view_of(struct rpc *rpc, ProtobufCBinaryData name)
 {
     struct service *service = rpc->engine->service;
-    pthread_mutex_lock(&service->control);
+    pthread_mutex_lock(&service->accounts->registry->lock);
     AccountView *view =
-        account_view(&rpc->arena, &service->directory, directory_policy(&service->directory),
-                     rpc->method->account_kind, from_wire(name),
-                     store_now(&rpc->engine->decider.session).wall_ms);
-    pthread_mutex_unlock(&service->control);
+        account_view(&rpc->arena, service->directory, directory_policy(service->directory),
+                     rpc->method->account_kind, from_wire(name), admin_wall_ms(rpc));
+    pthread_mutex_unlock(&service->accounts->registry->lock);
     return view;
 }
 
@@ -95,18 +59,18 @@ static void write_account(struct rpc *rpc, const Account *account,
                           enum change_result (*stage)(struct change *, enum account_kind,
                                                       const Account *))
 {
-    struct editing editing;
-    if (!begin(rpc, &editing))
+    struct change change;
+    if (!begin(rpc, &change))
         return;
-    struct layers before = directory_find(editing.change.registry->directory, editing.change.policy,
+    struct layers before = directory_find(change.registry->directory, change.policy,
                                           rpc->method->account_kind, from_wire(account->name));
-    enum change_result result = stage(&editing.change, rpc->method->account_kind, account);
-    if (!end(rpc, &editing, result))
+    enum change_result result = stage(&change, rpc->method->account_kind, account);
+    if (!end(rpc, &change, result))
         return;
     AccountView *view = view_of(rpc, account->name);
     view->dropped = result == CHANGE_DROPPED;
-    view->late_fields = editing.change.late_fields;
-    view->n_late_fields = editing.change.n_late_fields;
+    view->late_fields = change.late_fields;
+    view->n_late_fields = change.n_late_fields;
     view->created = view->account && !before.stored && !before.file;
     rpc_reply(rpc, view);
 }
@@ -146,7 +110,7 @@ void admin_list_accounts(struct rpc *rpc)
 {
     const Ration__V1__PageRequest *request = rpc->request;
     Ration__V1__AccountPage page = RATION__V1__ACCOUNT_PAGE__INIT;
-    accounts_list(&rpc->arena, &rpc->engine->service->directory, rpc->method->account_kind,
+    accounts_list(&rpc->arena, rpc->engine->service->directory, rpc->method->account_kind,
                   from_wire(request->page_token), page_size(request), admin_wall_ms(rpc), &page);
     rpc_reply(rpc, &page);
 }
@@ -154,13 +118,13 @@ void admin_list_accounts(struct rpc *rpc)
 /* Returns the key as it is stored, or NULL if it failed the RPC. */
 static Key *store_key_record(struct rpc *rpc, Key *key)
 {
-    struct editing editing;
-    if (!begin(rpc, &editing))
+    struct change change;
+    if (!begin(rpc, &change))
         return NULL;
     Key *stored = NULL;
-    if (!end(rpc, &editing, change_set_key(&editing.change, key, &stored)))
+    if (!end(rpc, &change, change_set_key(&change, key, &stored)))
         return NULL;
-    if (editing.change.has_created_holder)
+    if (change.has_created_holder)
         message_set_text(stored, "created_holder", TEXT("true"));
     return stored;
 }
@@ -192,10 +156,10 @@ void admin_register_key(struct rpc *rpc)
 
 void admin_revoke_key(struct rpc *rpc)
 {
-    struct editing editing;
+    struct change change;
     Key *revoked = NULL;
-    if (begin(rpc, &editing) &&
-        end(rpc, &editing, change_revoke_key(&editing.change, rpc->request, &revoked)))
+    if (begin(rpc, &change) &&
+        end(rpc, &change, change_revoke_key(&change, rpc->request, &revoked)))
         rpc_reply(rpc, revoked);
 }
 
@@ -206,12 +170,12 @@ void admin_import(struct rpc *rpc)
         rpc_fail(rpc, RPC_INVALID_ARGUMENT, "records: send at most %d at a time", MAX_PAGE_SIZE);
         return;
     }
-    struct editing editing;
-    if (!begin(rpc, &editing))
+    struct change change;
+    if (!begin(rpc, &change))
         return;
     Ration__V1__ImportResult reply = RATION__V1__IMPORT_RESULT__INIT;
-    import_records(&editing.change, request, &reply);
-    if (end(rpc, &editing, CHANGE_STAGED))
+    import_records(&change, request, &reply);
+    if (end(rpc, &change, CHANGE_STAGED))
         rpc_reply(rpc, &reply);
 }
 
@@ -225,7 +189,7 @@ void admin_export(struct rpc *rpc)
     }
     Records records = RATION__V1__RECORDS__INIT;
     if (admin_fails_on_stall(rpc) ||
-        admin_fails_on_disk(rpc, export_page(&rpc->engine->service->registry, &rpc->arena,
+        admin_fails_on_disk(rpc, export_page(rpc->engine->service->accounts->registry, &rpc->arena,
                                              &position, page_size(request), &records)))
         return;
     if (position)

@@ -69,7 +69,7 @@ static struct text counted_address(struct rpc *rpc, struct text given)
     if (!address_parse(text_take_until(&rest, '/'), &address))
         return TEXT("");
     struct buffer out = {.arena = &rpc->arena};
-    write_counted(&out, &address, directory_policy(&rpc->engine->service->directory)->ipv6_prefix);
+    write_counted(&out, &address, directory_policy(rpc->engine->service->directory)->ipv6_prefix);
     return buffer_text(&out);
 }
 

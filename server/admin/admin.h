@@ -1,7 +1,9 @@
-/* The handlers of ration.v1.Admin. They run on the admin thread, which may wait for the disk. */
+/* The handlers of ration.v1.Admin, and the admin port's pages. api/admin_methods.c says which of
+ * them may wait. */
 #pragma once
 
-#include "rpc/rpc.h"
+#include "rpc/exchange.h"
+#include "wire/admin.h"
 
 void admin_set_account(struct rpc *rpc);
 void admin_get_account(struct rpc *rpc);
@@ -24,8 +26,13 @@ void admin_get_status(struct rpc *rpc);
 void admin_get_policy(struct rpc *rpc);
 void admin_diff_policy(struct rpc *rpc);
 
+void metrics_handle(struct exchange *exchange);
+void dashboard_respond(struct exchange *exchange, unsigned status);
+
 /* Fails the RPC, and returns true, if `error` is LMDB's. */
 bool admin_fails_on_disk(struct rpc *rpc, int error);
-/* The same for a disk that is stalled. Waiting for it would hold up status and metrics. */
+/* The same for a disk that is stalled. */
 bool admin_fails_on_stall(struct rpc *rpc);
 uint64_t admin_wall_ms(const struct rpc *rpc);
+/* Those that status and metrics describe. */
+const struct counters *admin_counters(const struct service *service);

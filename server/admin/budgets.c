@@ -119,16 +119,19 @@ static void add_budget(struct budget_survey *survey, Usage *usage, const struct 
 {
     struct decision *decision = survey->decision;
     struct reading *reading = ARENA_NEW(decision->arena, struct reading, 1);
-    *reading = (struct reading){{&reading->cell, 1, read_counter, .takes_no_guess = survey->resets},
-                                decision,
-                                *match,
-                                .resets = survey->resets};
+    *reading =
+        (struct reading){{&reading->cell, 1, read_counter, .needs_certainty = survey->resets},
+                         decision,
+                         *match,
+                         .resets = survey->resets};
     match_make_cell(decision, &reading->match, &reading->cell);
-    store_submit(&decision->decider->session, &reading->transaction);
-    store_flush(&decision->decider->session);
-    survey->has_failed |= reading->transaction.has_failed;
-    survey->has_guessed |= reading->transaction.guessing_replicas > 0;
-    if (!survey->has_failed)
+    store_submit(decision->decider->session, &reading->transaction);
+    store_flush(decision->decider->session);
+    if (reading->transaction.doubt.cause)
+        survey->doubt = reading->transaction.doubt.cause;
+    if (reading->transaction.failure)
+        survey->failure = reading->transaction.failure;
+    else
         *ARENA_PUSH(decision->arena, usage->budgets, usage->n_budgets) =
             describe_match(decision, &reading->match);
 }
@@ -202,9 +205,10 @@ Usage *budgets_survey(struct budget_survey *survey)
     for (size_t i = 0; i < policy->limit_count; i++)
         if (is_callers(survey, &policy->limits[i]))
             survey_limit(survey, usage, &policy->limits[i]);
-    if (survey->has_guessed)
+    if (survey->doubt)
         STRING_ADD(survey->decision->arena, usage, notes,
-                   "Valkey is away, so these are this replica's guesses");
+                   arena_printf(survey->decision->arena, "%s, so these are this server's guesses",
+                                survey->doubt));
     return usage;
 }
 

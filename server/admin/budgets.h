@@ -14,9 +14,9 @@ struct budget_survey {
     bool names_key;
     bool resets;
 
-    /* Set by the survey, if a fleet's true states are out of reach. */
-    bool has_guessed;
-    bool has_failed;
+    /* Set by the survey, from its transactions. */
+    const char *doubt;
+    const char *failure;
 };
 
 /* Reads, and perhaps resets, without charging or switching any rate. */

@@ -1,4 +1,4 @@
-#include "rpc/exchange.h"
+#include "admin/admin.h"
 
 #include "base/embed.h"
 

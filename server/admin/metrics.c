@@ -1,5 +1,7 @@
 /* /metrics, in Prometheus's text format. No label comes from a caller. */
-#include "rpc/exchange.h"
+#include "admin/admin.h"
+
+#include "fleet/replica.h"
 
 #include <ctype.h>
 
@@ -154,7 +156,7 @@ static void write_by_class(struct buffer *out, const char *name, const char *hel
 
 static void write_store(struct buffer *out, const struct service *service)
 {
-    const struct counters *counters = service_counters(service);
+    const struct counters *counters = admin_counters(service);
     write_by_class(out, "live_counters", "Counters in memory.", counters->usage.counters);
     write_by_class(out, "memory_used_bytes", "Memory that counters take.", counters->usage.bytes);
     write_single(out, "memory_cap_bytes", "gauge", "The cap on the memory of all counters.",
@@ -173,7 +175,7 @@ static void write_fleet(struct buffer *out, const struct service *service)
 {
     uint64_t backlog_count = 0;
     for (size_t class = 0; class < COUNTER_CLASSES; class ++)
-        backlog_count += (uint64_t)service->store.counters->usage.counters[class];
+        backlog_count += (uint64_t)service->local->counters->usage.counters[class];
     write_single(out, "valkey_alarm", "gauge", "1 while Valkey, or a part of it, is slow or away.",
                  replica_problem(service->replica, out->arena) != NULL);
     write_single(out, "replicas", "gauge",
@@ -185,23 +187,21 @@ static void write_fleet(struct buffer *out, const struct service *service)
 
 static void write_reloads(struct buffer *out, struct service *service)
 {
-    const struct reload_record *reloads = &service->reloads;
-    pthread_mutex_lock(&service->control);
+    struct reload_status reloads = reloads_status(service->reloads, out->arena);
     write_family(out, "policy_reloads_total", "counter", "Tries to load the policy again.");
     buffer_printf(out,
                   "ration_policy_reloads_total{result=\"success\"} "
                   "%lu\nration_policy_reloads_total{result=\"failure\"} %lu\n",
-                  reloads->success_count, reloads->failure_count);
+                  reloads.success_count, reloads.failure_count);
     write_single(out, "policy_stale", "gauge", "1 while the policy file is not the one in force.",
-                 reloads->error.size > 0);
+                 reloads.error.size > 0);
     write_single(out, "policy_loaded_timestamp_seconds", "gauge",
-                 "When the policy in force was loaded.", reloads->loaded_at_ms / 1000);
+                 "When the policy in force was loaded.", reloads.loaded_at_ms / 1000);
     write_single(out, "stored_keys", "gauge", "Keys stored through the admin API.",
-                 service->directory.stored.keys.count);
+                 service->accounts->registry->key_count);
     write_family(out, "info", "gauge", "The versions of the server and of its policy.");
     buffer_printf(out, "ration_info{version=\"" RATION_VERSION "\",policy=\"%s\"} 1\n",
-                  directory_policy(&service->directory)->version.data);
-    pthread_mutex_unlock(&service->control);
+                  directory_policy(service->directory)->version.data);
 }
 
 void metrics_handle(struct exchange *exchange)

@@ -1,5 +1,6 @@
 #include "admin/admin.h"
 
+#include "fleet/replica.h"
 #include "manage/impact.h"
 
 typedef Ration__V1__Status Status;
@@ -42,9 +43,9 @@ static void add_alarms(struct arena *arena, const struct service *service, Statu
         STRING_ADD(arena, status, alarms,
                    "some charges are in memory only, until the disk catches up");
     for (enum counter_class class = 0; class < COUNTER_CLASSES; class ++) {
-        status->counters += (uint64_t)service_counters(service)->usage.counters[class];
-        if (!counters_can_add(service->store.counters, class) ||
-            (class == COUNTER_STRANGER && !counters_can_add(service_counters(service), class)))
+        status->counters += (uint64_t)admin_counters(service)->usage.counters[class];
+        if (!counters_can_add(service->local->counters, class) ||
+            (class == COUNTER_STRANGER && !counters_can_add(admin_counters(service), class)))
             STRING_ADD(arena, status, alarms, full_alarms[class]);
     }
     const char *problem = service->replica ? replica_problem(service->replica, arena) : NULL;
@@ -56,22 +57,20 @@ static void add_alarms(struct arena *arena, const struct service *service, Statu
 void admin_get_status(struct rpc *rpc)
 {
     struct service *service = rpc->engine->service;
-    const struct accounts *stored = &service->directory.stored;
+    const struct registry *registry = service->accounts->registry;
+    struct reload_status reloads = reloads_status(service->reloads, &rpc->arena);
     Status status = RATION__V1__STATUS__INIT;
-    pthread_mutex_lock(&service->control);
-    status.policy_version = to_wire(directory_policy(&service->directory)->version);
-    status.policy_loaded_at_ms = service->reloads.loaded_at_ms;
-    status.reload_error =
-        to_wire(arena_copy(&rpc->arena, text_trim(buffer_text(&service->reloads.error))));
-    status.stored_holders = stored->by_name[ACCOUNT_HOLDER].count;
-    status.stored_orgs = stored->by_name[ACCOUNT_ORG].count;
-    status.stored_keys = stored->keys.count;
-    pthread_mutex_unlock(&service->control);
+    status.policy_version = to_wire(directory_policy(service->directory)->version);
+    status.policy_loaded_at_ms = reloads.loaded_at_ms;
+    status.reload_error = to_wire(text_trim(reloads.error));
+    status.stored_holders = registry->account_counts[ACCOUNT_HOLDER];
+    status.stored_orgs = registry->account_counts[ACCOUNT_ORG];
+    status.stored_keys = registry->key_count;
     status.version = to_wire(TEXT(RATION_VERSION));
     status.started_at_ms = service->started_at_ms;
     status.now_ms = admin_wall_ms(rpc);
-    status.counter_bytes = counters_total_bytes(service_counters(service));
-    status.max_counter_bytes = service_counters(service)->max_bytes;
+    status.counter_bytes = counters_total_bytes(admin_counters(service));
+    status.max_counter_bytes = admin_counters(service)->max_bytes;
     if (service->replica)
         status.n_replicas =
             roster_members(&service->replica->roster, &rpc->arena, &status.replicas);
@@ -84,9 +83,9 @@ void admin_get_status(struct rpc *rpc)
 
 void admin_get_policy(struct rpc *rpc)
 {
-    const struct policy *policy = directory_policy(&rpc->engine->service->directory);
+    const struct policy *policy = directory_policy(rpc->engine->service->directory);
     Ration__V1__Policy reply = RATION__V1__POLICY__INIT;
-    reply.file = to_wire(text_of(rpc->engine->service->policy_path));
+    reply.file = to_wire(text_of(rpc->engine->service->reloads->path));
     reply.source = to_wire(text_is_utf8(policy->source)
                                ? policy->source
                                : TEXT("# This file is in UTF-16, and cannot be shown.\n"));
@@ -106,15 +105,15 @@ void admin_diff_policy(struct rpc *rpc)
         rpc_fail(rpc, RPC_INVALID_ARGUMENT, "%s", buffer_string(&report.lines));
         return;
     }
-    const struct directory *directory = &rpc->engine->service->directory;
+    const struct directory *directory = rpc->engine->service->directory;
     struct findings changes = {.arena = arena}, fresh = changes, orphans = changes,
                     hidden = changes;
     impact_changes(&changes, directory_policy(directory), new);
     impact_fresh_counters(&fresh, directory_policy(directory), new, admin_wall_ms(rpc));
     impact_orphans(&orphans, directory, new, admin_wall_ms(rpc));
-    pthread_mutex_lock(&rpc->engine->service->control);
+    pthread_mutex_lock(&rpc->engine->service->accounts->registry->lock);
     impact_hidden(&hidden, directory, new, admin_wall_ms(rpc));
-    pthread_mutex_unlock(&rpc->engine->service->control);
+    pthread_mutex_unlock(&rpc->engine->service->accounts->registry->lock);
     policy_free(new);
     rpc_reply(rpc,
               &(Ration__V1__PolicyDiff){PROTOBUF_C_MESSAGE_INIT(&DESCRIPTOR_OF(policy_diff)),

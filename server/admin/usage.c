@@ -58,12 +58,14 @@ static void follow_activity(struct rpc *rpc, struct traces *traces, Call *call)
     call->org = call->org.len ? call->org : last->org;
 }
 
-/* With `control` held. The record is found again, since a newer one takes over its list of keys. */
+/* With the registry's `lock` held. The record is found again, since a newer one takes over its list
+ * of keys. */
 static void add_known_keys(struct traces *traces, const struct registry *registry,
                            const struct caller *caller)
 {
     const struct account *file = caller->terms.holder.file;
-    const struct stored_account *stored = registry_find(registry, ACCOUNT_HOLDER, caller->holder);
+    const struct stored_account *stored =
+        map_find(&registry->directory->stored.by_name[ACCOUNT_HOLDER], caller->holder);
     for (size_t i = 0; !traces->survey->names_key && file && i < file->key_count; i++)
         add_key_id(traces, file->keys[i].id);
     for (const struct stored_key *key = stored ? LIST_FIRST(&stored->keys) : NULL; key;
@@ -77,13 +79,13 @@ static void add_known_keys(struct traces *traces, const struct registry *registr
 static void answer_survey(struct rpc *rpc, struct traces *traces)
 {
     struct service *service = rpc->engine->service;
-    pthread_mutex_lock(&service->control);
-    add_known_keys(traces, &service->registry, &traces->survey->decision->caller);
-    pthread_mutex_unlock(&service->control);
+    pthread_mutex_lock(&service->accounts->registry->lock);
+    add_known_keys(traces, service->accounts->registry, &traces->survey->decision->caller);
+    pthread_mutex_unlock(&service->accounts->registry->lock);
     const Ration__V1__Usage *usage = budgets_survey(traces->survey);
-    if (traces->survey->has_failed)
-        rpc_fail(rpc, RPC_UNAVAILABLE,
-                 "Valkey cannot be used just now, so some budgets may not be reset");
+    if (traces->survey->failure)
+        rpc_fail(rpc, RPC_UNAVAILABLE, "%s, so some budgets may not be reset",
+                 traces->survey->failure);
     else if (traces->survey->resets && !journal_writer_await_disk(service->journal))
         rpc_fail(
             rpc, RPC_UNAVAILABLE,

@@ -1,6 +1,8 @@
 /* grpc.health.v1.Health */
 #include "api/handlers.h"
 
+#include "api/methods.h"
+
 #include <grpc/health.pb-c.h>
 
 #define STATUS(name) GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__##name
@@ -30,11 +32,24 @@ void health_check(struct rpc *rpc)
         rpc_reply(rpc, reply);
 }
 
-void health_watch(struct rpc *rpc)
+static void send_status(struct rpc *rpc)
 {
-    rpc_reply(
+    rpc_send(
         rpc,
         status_of(rpc, from_wire(((Grpc__Health__V1__HealthCheckRequest *)rpc->request)->service)));
+}
+
+static void end_watch(struct rpc *rpc)
+{
+    send_status(rpc);
+    rpc_fail(rpc, RPC_UNAVAILABLE, "the server is stopping");
+}
+
+void health_watch(struct rpc *rpc)
+{
+    send_status(rpc);
+    rpc->interrupt = end_watch;
+    rpc_unpin(rpc);
 }
 
 void health_list(struct rpc *rpc)

@@ -1,5 +1,8 @@
 /* Every method that gateways can call, over gRPC and, if it is unary, over Connect. */
+#include "api/methods.h"
+
 #include "api/handlers.h"
+#include "envoy/envoy.h"
 
 #include <envoy/auth.pb-c.h>
 #include <envoy/ratelimit.pb-c.h>
@@ -31,11 +34,11 @@ const struct method gateway_methods[] = {
     {HEALTH("List"), &grpc__health__v1__health_list_request__descriptor, health_list,
      .access = ACCESS_OPEN},
     {HEALTH("Watch"), &grpc__health__v1__health_check_request__descriptor, health_watch,
-     ACCESS_OPEN, .kind = METHOD_WATCH},
+     ACCESS_OPEN, .kind = METHOD_STREAMS_REPLIES},
     {REFLECTION("v1"), &grpc__reflection__v1__server_reflection_request__descriptor,
-     reflection_answer, .kind = METHOD_EACH},
+     reflection_answer, .kind = METHOD_STREAMS_BOTH},
     {REFLECTION("v1alpha"), &grpc__reflection__v1__server_reflection_request__descriptor,
-     reflection_answer, .kind = METHOD_EACH},
+     reflection_answer, .kind = METHOD_STREAMS_BOTH},
     {.handle = NULL},
 };
 

@@ -1,6 +1,7 @@
 /* grpc.reflection.v1.ServerReflection. No served proto imports another, or has extensions. */
 #include "api/handlers.h"
 
+#include "api/methods.h"
 #include "base/embed.h"
 #include "base/memory.h"
 

@@ -5,6 +5,8 @@
 #include "base/arena.h"
 #include "base/bytes.h"
 
+#include <assert.h>
+
 struct buffer {
     char *data;
     size_t size;
@@ -14,12 +16,18 @@ struct buffer {
 
 void buffer_grow(struct buffer *buffer, size_t extra);
 
-/* Where the next `extra` bytes go. The caller adds what it wrote to `size`. */
+/* Where the next `extra` bytes go. The caller then says where they end. */
 ALWAYS_INLINE char *buffer_room(struct buffer *buffer, size_t extra)
 {
     if (buffer->capacity - buffer->size <= extra)
         buffer_grow(buffer, extra);
     return buffer->data + buffer->size;
+}
+
+ALWAYS_INLINE void buffer_end_at(struct buffer *buffer, const char *end)
+{
+    buffer->size = (size_t)(end - buffer->data);
+    assert(buffer->size < buffer->capacity);
 }
 
 ALWAYS_INLINE void buffer_add(struct buffer *buffer, struct text text)
@@ -52,8 +60,7 @@ static inline void buffer_add_integer(struct buffer *buffer, uint64_t value, siz
 
 static inline void buffer_add_varint(struct buffer *buffer, uint64_t value)
 {
-    char *end = put_varint(buffer_room(buffer, MAX_VARINT_BYTES), value);
-    buffer->size = (size_t)(end - buffer->data);
+    buffer_end_at(buffer, put_varint(buffer_room(buffer, MAX_VARINT_BYTES), value));
 }
 
 static inline struct text buffer_text(const struct buffer *buffer)

@@ -145,20 +145,26 @@ void **map_sorted(const struct map *map, struct arena *arena,
     return items;
 }
 
-void map_reclaim(struct map *map)
+void *map_take_outgrown(struct map *map)
 {
     struct map_table *table = map->table;
-    while (table && table->outgrown) {
-        struct map_table *old = table->outgrown;
-        table->outgrown = old->outgrown;
-        free(old);
+    struct map_table *outgrown = table ? table->outgrown : NULL;
+    if (outgrown)
+        table->outgrown = NULL;
+    return outgrown;
+}
+
+void map_free_tables(void *tables)
+{
+    for (struct map_table *table = tables, *older; table; table = older) {
+        older = table->outgrown;
+        free(table);
     }
 }
 
 void map_free(struct map *map)
 {
-    map_reclaim(map);
-    free(map->table);
+    map_free_tables(map->table);
     map->table = NULL;
     map->count = 0;
 }

@@ -33,6 +33,8 @@ void *map_next(const struct map *map, size_t *cursor);
 void **map_sorted(const struct map *map, struct arena *arena,
                   int (*compare)(const void *, const void *));
 
-/* Frees the tables that growth left behind, under the same rule as a removed item. */
-void map_reclaim(struct map *map);
+/* The tables that growth left behind, or NULL. They are freed under the same rule as a removed
+ * item. */
+void *map_take_outgrown(struct map *map);
+void map_free_tables(void *tables);
 void map_free(struct map *map);

@@ -5,6 +5,7 @@
 #include "base/suggest.h"
 #include "disk/folder.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <sodium.h>
 #include <stdio.h>
@@ -15,10 +16,16 @@ static const struct command *commands[MAX_COMMANDS] = {&serve_command, &validate
                                                        &replay_command};
 static size_t command_count = 3;
 
+static void add_command(const struct command *command)
+{
+    assert(command_count < MAX_COMMANDS);
+    commands[command_count++] = command;
+}
+
 static void add_commands(const struct command *more)
 {
     for (; more->name; more++)
-        commands[command_count++] = more;
+        add_command(more);
 }
 
 static bool is_in_group(const struct command *command, const char *group)
@@ -96,10 +103,10 @@ int main(int argc, char **argv)
     add_commands(inspect_commands);
     add_commands(account_commands);
     add_commands(transfer_commands);
-    commands[command_count++] = &backup_command;
-    commands[command_count++] = &migrate_command;
-    commands[command_count++] = &token_command;
-    commands[command_count++] = &ready_command;
+    add_command(&backup_command);
+    add_command(&migrate_command);
+    add_command(&token_command);
+    add_command(&ready_command);
     enum exit_code code = dispatch(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         log_error("cannot write the output: %s", strerror(errno));

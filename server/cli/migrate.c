@@ -18,17 +18,11 @@ struct migration {
     struct valkey_target target;
     struct folder folder;
     struct clock clock;
-    struct store store;
+    struct local_store local;
     struct directory directory;
     struct registry registry;
-    pthread_mutex_t control;
     struct replica replica;
 };
-
-static void do_nothing(void *context)
-{
-    (void)context;
-}
 
 static bool fails(const char *problem)
 {
@@ -61,7 +55,7 @@ static bool found_fleet(struct migration *migration)
         clock_now(&migration->clock).steady_ms - fleet_now(&replica->fleet).wall_ms;
     if (!roster_beat(&replica->roster, valkey, NULL))
         return !fails(valkey_problem(valkey->client));
-    const unsigned char *fleet_secret = migration->store.secret;
+    const unsigned char *fleet_secret = replica->fleet.store.secret;
     bool is_ours = memcmp(fleet_secret, migration->folder.secret, SECRET_BYTES) == 0;
     if (!is_ours)
         log_error("a replica has just started on this Valkey. Migrate into an empty one");
@@ -85,7 +79,7 @@ static bool move(struct migration *migration)
         return false;
     }
     printf("Moved %ld counters and %zu stored records. %s is now a replica's folder.\n",
-           counter_count, registry_count(&migration->registry), migration->folder.path);
+           counter_count, (size_t)migration->registry.record_count, migration->folder.path);
     return true;
 }
 
@@ -94,21 +88,19 @@ static bool load_and_move(struct migration *migration)
     if (!registry_load(&migration->registry, &migration->directory, &migration->folder))
         return false;
     struct journal_writer *writer =
-        journal_writer_start(&migration->folder, migration->store.counters, &migration->clock);
+        journal_writer_start(&migration->folder, migration->local.counters, &migration->clock);
     if (!writer || !journal_writer_stop(writer))
         return false;
     struct replica *replica = &migration->replica;
-    fleet_init(&replica->fleet, &migration->target, PATIENCE_MS, &migration->store, 0);
-    replica->accounts = (struct account_sync){
-        .registry = &migration->registry, .control = &migration->control, .quiesce = do_nothing};
-    bool is_moved = replica_open(replica, &migration->folder) && move(migration);
+    fleet_init(&replica->fleet, &migration->target, PATIENCE_MS, &migration->local, 0);
+    bool is_moved = replica_open(replica, &migration->registry) && move(migration);
     replica_close(replica);
     return is_moved;
 }
 
 static enum exit_code migrate(const struct arguments *arguments)
 {
-    struct migration migration = {.control = PTHREAD_MUTEX_INITIALIZER};
+    struct migration migration = {0};
     const char *data = flag_value(arguments, "data", NULL);
     enum exit_code code = EXIT_FAILED;
     if (!valkey_flags_read(arguments, &migration.target)) {
@@ -118,10 +110,11 @@ static enum exit_code migrate(const struct arguments *arguments)
     } else if (access(arena_printf(arguments->arena, "%s/" DATABASE_FILE, data), F_OK) != 0) {
         log_error("%s is not a server's data folder", data);
     } else if (folder_open(&migration.folder, data, false)) {
-        migration.store = (struct store){counters_create(INT64_MAX), .clock = &migration.clock};
+        local_store_init(&migration.local, INT64_MAX, &migration.clock, migration.folder.secret);
         code = load_and_move(&migration) ? EXIT_OK : EXIT_FAILED;
     }
-    counters_free(migration.store.counters);
+    local_store_free(&migration.local);
+    directory_free(&migration.directory);
     registry_free(&migration.registry);
     folder_close(&migration.folder);
     tls_identity_release(migration.target.identity);

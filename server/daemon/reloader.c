@@ -36,8 +36,19 @@ void reloader_open(struct reloader *reloader)
     reloader->stop_fd = eventfd(0, EFD_CLOEXEC);
 }
 
-static void free_tokens(struct tokens *tokens)
+static struct snapshots *snapshots_of(const struct reloader *reloader)
 {
+    return &reloader->network->service->directory->snapshots;
+}
+
+static void release_identity(void *identity)
+{
+    tls_identity_release(identity);
+}
+
+static void free_tokens(void *block)
+{
+    struct tokens *tokens = block;
     if (tokens)
         arena_free(&tokens->arena);
     free(tokens);
@@ -52,13 +63,11 @@ static bool load_tokens(struct reloader *reloader)
             problem = token_list_read(&tokens->arena, reloader->paths[WATCHED_TOKENS + access],
                                       &tokens->by_access[access]);
     bool is_loaded = !problem;
-    if (is_loaded) {
+    if (is_loaded)
         tokens = atomic_exchange(&reloader->network->service->tokens, tokens);
-        network_quiesce(reloader->network);
-    } else {
+    else
         log_error("%s", problem);
-    }
-    free_tokens(tokens);
+    snapshots_retire(snapshots_of(reloader), tokens, free_tokens);
     return is_loaded;
 }
 
@@ -79,13 +88,11 @@ bool reloader_load_certificates(struct reloader *reloader)
     struct tls_files files = {paths[WATCHED_CERTIFICATE], paths[WATCHED_KEY],
                               paths[WATCHED_CLIENT_CA], false};
     struct tls_identity *identity = tls_identity_load(&arena, &files, &problem);
-    if (identity) {
-        struct tls_identity *old = atomic_exchange(&reloader->network->identity, identity);
-        network_quiesce(reloader->network);
-        tls_identity_release(old);
-    } else {
+    if (identity)
+        snapshots_retire(snapshots_of(reloader),
+                         atomic_exchange(&reloader->network->identity, identity), release_identity);
+    else
         log_error("%s", problem);
-    }
     arena_free(&arena);
     return identity;
 }
@@ -105,21 +112,21 @@ static bool poll_group(struct reloader *reloader, size_t first, size_t end)
 
 static void poll_policy(struct reloader *reloader, bool is_forced)
 {
-    struct service *service = reloader->network->service;
+    struct reloads *reloads = reloader->network->service->reloads;
     struct watch *watch = &reloader->watches[WATCHED_POLICY];
     enum watch_state state = watch_poll(watch);
     if (state == WATCH_BEING_WRITTEN && !reloader->is_policy_being_written)
-        reload_note_unfinished(service);
+        reload_note_unfinished(reloads);
     reloader->is_policy_being_written = state == WATCH_BEING_WRITTEN;
     /* A signal does not outrank a writer that still has the file open. */
     if (state != WATCH_READY && !(is_forced && !watch->has_writer))
         return;
     struct buffer source = {0};
     struct policy_report report = {0};
-    bool is_read = policy_read_source(service->policy_path, &source, &report);
+    bool is_read = policy_read_source(reloads->path, &source, &report);
     /* If a new write began just now, what was read may be a part of it. */
     if (!is_read || state != WATCH_READY || watch_poll(watch) == WATCH_UNCHANGED)
-        reload_policy(service, is_read ? &source : NULL, &report);
+        reload_policy(reloads, is_read ? &source : NULL, &report);
     buffer_free(&report.lines);
     buffer_free(&source);
 }
@@ -144,6 +151,7 @@ static void *watch_files(void *context)
         if (signal == SIGTERM || signal == SIGINT)
             break;
         bool is_forced = signal == SIGHUP;
+        snapshots_collect(snapshots_of(reloader));
         poll_disk(reloader);
         poll_policy(reloader, is_forced);
         if ((poll_group(reloader, WATCHED_TOKENS, WATCHED_CERTIFICATE) || is_forced) &&

@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "command/policy_file.h"
-#include "service/reload.h"
+#include "fleet/replica.h"
 
 #include <limits.h>
 #include <systemd/sd-daemon.h>
@@ -12,7 +12,16 @@
 struct server {
     struct arena *arena;
     struct settings settings;
+
+    struct folder folder;
+    struct clock clock;
+    struct local_store local;
+    struct directory directory;
+    struct registry registry;
+    struct account_store local_accounts;
+    struct reloads reloads;
     struct replica replica;
+
     struct service service;
     struct network network;
     struct reloader reloader;
@@ -36,30 +45,11 @@ static bool make_token_files(const struct settings *settings)
     return true;
 }
 
-static bool accounts_fit_policy(struct service *service)
-{
-    struct policy_report report = {0};
-    bool fits = reload_fits(service, service->directory.policy, &report);
-    log_report(LOG_ERROR, buffer_string(&report.lines));
-    buffer_free(&report.lines);
-    return fits;
-}
-
-static void quiesce(struct service *service)
-{
-    network_quiesce(&CONTAINER_OF(service, struct server, service)->network);
-}
-
-static void quiesce_for_sync(void *service)
-{
-    quiesce(service);
-}
-
 static bool join_fleet(struct server *server)
 {
     struct service *service = &server->service;
-    if (service->folder.format == SINGLE_FORMAT &&
-        (registry_count(&service->registry) || counters_total_bytes(service->store.counters))) {
+    if (server->folder.format == SINGLE_FORMAT &&
+        (server->registry.record_count || counters_total_bytes(server->local.counters))) {
         log_error("%s holds a single server's budgets or accounts. Move them with `ration "
                   "migrate`, or use an empty --data folder",
                   server->settings.data_path);
@@ -67,34 +57,32 @@ static bool join_fleet(struct server *server)
     }
     struct replica *replica = service->replica = &server->replica;
     fleet_init(&replica->fleet, &server->settings.valkey, server->settings.valkey_timeout_ms,
-               &service->store, server->settings.max_memory_bytes / 2);
-    replica->accounts = (struct account_sync){.registry = &service->registry,
-                                              .control = &service->control,
-                                              .quiesce = quiesce_for_sync,
-                                              .context = service};
-    return replica_open(replica, &service->folder) && replica_join(replica);
+               &server->local, server->settings.max_memory_bytes / 2);
+    replica->fleet.refuses_in_doubt = server->settings.refuses_in_doubt;
+    service->store = fleet_store(&replica->fleet);
+    service->accounts = &replica->accounts.store;
+    return replica_open(replica, &server->registry) && replica_join(replica);
 }
 
 static bool load_state(struct server *server)
 {
     struct service *service = &server->service;
     bool is_replica = server->settings.valkey.host;
-    if (!registry_load(&service->registry, &service->directory, &service->folder))
+    if (!registry_load(&server->registry, &server->directory, &server->folder))
         return false;
     /* A replica has half for the values that it knows, and half for its backlogs. */
-    service->store =
-        (struct store){counters_create(server->settings.max_memory_bytes / (is_replica ? 2 : 1)),
-                       &service->clock, NULL, service->folder.secret};
+    local_store_init(&server->local, server->settings.max_memory_bytes / (is_replica ? 2 : 1),
+                     &server->clock, server->folder.secret);
     service->journal =
-        journal_writer_start(&service->folder, service->store.counters, &service->clock);
+        journal_writer_start(&server->folder, server->local.counters, &server->clock);
     if (!service->journal)
         return false;
-    service->store.ring = journal_writer_ring(service->journal);
-    if ((is_replica && !join_fleet(server)) || !accounts_fit_policy(service))
+    server->local.ring = journal_writer_ring(service->journal);
+    if ((is_replica && !join_fleet(server)) || !reloads_start(&server->reloads))
         return false;
-    service->started_at_ms = service->reloads.loaded_at_ms = clock_now(&service->clock).wall_ms;
+    service->started_at_ms = clock_now(&server->clock).wall_ms;
     service->activity =
-        activity_start(folder_file(&service->folder, HISTORY_FOLDER), &service->clock,
+        activity_start(folder_file(&server->folder, HISTORY_FOLDER), &server->clock,
                        server->settings.activity_bytes, server->settings.max_memory_bytes);
     if (service->activity && is_replica)
         activity_listen(service->activity, activity_sync_post, &server->replica.activity_sync);
@@ -139,11 +127,9 @@ static bool listen_until_stopped(struct server *server)
 /* What is most often wrong comes first, and before anything is written. */
 static bool run_server(struct server *server)
 {
-    struct service *service = &server->service;
-    service->directory.policy = policy_file_load(service->policy_path, false);
-    return service->directory.policy && reloader_load_certificates(&server->reloader) &&
-           folder_open(&service->folder, server->settings.data_path,
-                       server->settings.valkey.host) &&
+    server->directory.policy = policy_file_load(server->reloads.path, false);
+    return server->directory.policy && reloader_load_certificates(&server->reloader) &&
+           folder_open(&server->folder, server->settings.data_path, server->settings.valkey.host) &&
            make_token_files(&server->settings) && reloader_watch_tokens(&server->reloader) &&
            load_state(server) && listen_until_stopped(server);
 }
@@ -152,7 +138,13 @@ static enum exit_code serve(const struct arguments *arguments)
 {
     struct server server = {
         .arena = arguments->arena,
-        .service = {.control = PTHREAD_MUTEX_INITIALIZER, .quiesce = quiesce},
+        .local_accounts = local_account_store(&server.registry),
+        .reloads = {.registry = &server.registry, .clock = &server.clock},
+        .service = {.directory = &server.directory,
+                    .accounts = &server.local_accounts,
+                    .reloads = &server.reloads,
+                    .store = &server.local.store,
+                    .local = &server.local},
         .network = {.service = &server.service, .endpoints = server.settings.endpoints},
         .reloader = {.network = &server.network, .paths = server.settings.paths},
     };
@@ -161,9 +153,8 @@ static enum exit_code serve(const struct arguments *arguments)
         tls_identity_release(settings->valkey.identity);
         return EXIT_USAGE;
     }
-    server.service.policy_path = settings->paths[WATCHED_POLICY];
+    server.reloads.path = settings->paths[WATCHED_POLICY];
     server.service.requires_certificates = settings->paths[WATCHED_CLIENT_CA];
-    server.service.refuses_to_guess = settings->refuses_to_guess;
     server.network.thread_count = settings->thread_count;
     reloader_block_signals();
     reloader_open(&server.reloader);
@@ -179,12 +170,12 @@ static enum exit_code serve(const struct arguments *arguments)
     tls_identity_release(settings->valkey.identity);
     if (service->journal)
         is_clean &= journal_writer_stop(service->journal);
-    registry_free(&service->registry);
     reloader_close(&server.reloader);
-    counters_free(service->store.counters);
-    folder_close(&service->folder);
-    policy_free(service->directory.policy);
-    buffer_free(&service->reloads.error);
+    directory_free(&server.directory);
+    registry_free(&server.registry);
+    local_store_free(&server.local);
+    folder_close(&server.folder);
+    reloads_free(&server.reloads);
     return is_clean ? EXIT_OK : EXIT_FAILED;
 }
 

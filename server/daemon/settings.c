@@ -99,10 +99,10 @@ static const char *read_choices(const struct arguments *arguments, struct settin
     const char *fallback = flag_value(arguments, "valkey-fallback", "share");
     bool is_json = strcmp(log_format, "json") == 0;
     log_set_style(is_json ? LOG_JSON : LOG_TEXT);
-    settings->refuses_to_guess = strcmp(fallback, "refuse") == 0;
+    settings->refuses_in_doubt = strcmp(fallback, "refuse") == 0;
     if (!is_json && strcmp(log_format, "text") != 0)
         return "--log-format is text or json";
-    if (!settings->refuses_to_guess && strcmp(fallback, "share") != 0)
+    if (!settings->refuses_in_doubt && strcmp(fallback, "share") != 0)
         return "--valkey-fallback is share or refuse";
     return read_paths(arguments, settings);
 }

@@ -18,7 +18,7 @@ struct settings {
 
     struct valkey_target valkey; /* with no host for a single server */
     uint64_t valkey_timeout_ms;
-    bool refuses_to_guess;
+    bool refuses_in_doubt;
 };
 
 /* Also sets the log's style. False after a usage error. Either way, release `valkey.identity`. */

@@ -2,6 +2,8 @@
 
 #include "base/memory.h"
 
+#include <assert.h>
+
 void match_judge(const struct decision *decision, struct match *match, struct cell *cell)
 {
     struct budget *budget = &match->budget;
@@ -68,8 +70,8 @@ static void change(const struct decision *decision, struct match *match)
     const struct algorithm *algorithm = match->limit->algorithm;
     if (!match->cost || !match->rate.count)
         return;
-    /* Each replica then gets its share of what is left, and of what comes back. */
-    uint64_t cost = amount_times(match->cost, MAX(decision->transaction.guessing_replicas, 1));
+    uint64_t cost = amount_times(match->cost, MAX(decision->transaction.doubt.cost_factor, 1));
+    assert(cost >= 1 && cost <= MAX_USED);
     if (!decision_traits(decision)->gives_back) {
         algorithm->charge(&match->budget, cost);
         return;
@@ -95,8 +97,7 @@ static Outcome outcome_of(const struct decision *decision)
         return OUTCOME(ALLOWED);
     if (!decision->is_let_in)
         return OUTCOME(UNAUTHENTICATED);
-    bool is_blind = decision->transaction.guessing_replicas && decision->decider->refuses_to_guess;
-    for (size_t i = 0; is_blind && i < decision->match_count; i++)
+    for (size_t i = 0; decision->transaction.doubt.refuses && i < decision->match_count; i++)
         if (!decision->matches[i].limit->is_shadow)
             return OUTCOME(UNAVAILABLE);
     return OUTCOME(ALLOWED);

@@ -12,7 +12,6 @@
 
 void decider_free(struct decider *decider)
 {
-    store_session_free(&decider->session);
     buffer_free(&decider->subject);
 }
 
@@ -51,7 +50,7 @@ bool decision_prepare(struct decision *decision)
     const Call *call = decision->call;
     struct caller *caller = &decision->caller;
     const struct policy *policy = decision->policy = directory_policy(decision->decider->directory);
-    decision->now = store_now(&decision->decider->session);
+    decision->now = store_now(decision->decider->session);
     if (!decision->problem)
         decision->problem = call_check(decision->arena, call, &caller->ip);
     if (decision->problem) {
@@ -77,15 +76,6 @@ bool decision_prepare(struct decision *decision)
     return true;
 }
 
-/* The answer to a call with an idempotency key is one more cell, so that remembering it is atomic
- * with the charge. */
-static struct cell *answer_cell(const struct decision *decision)
-{
-    const struct transaction *transaction = &decision->transaction;
-    return transaction->count > decision->match_count ? &transaction->cells[decision->match_count]
-                                                      : NULL;
-}
-
 static void make_answer_cell(struct decision *decision, struct cell *cell)
 {
     struct buffer *subject = &decision->decider->subject;
@@ -94,7 +84,7 @@ static void make_answer_cell(struct decision *decision, struct cell *cell)
     buffer_add_char(subject, (char)decision->action);
     call_write_fingerprint(subject, decision->call);
     *cell = (struct cell){
-        .key = store_key(decision->decider->session.store, buffer_text(subject)),
+        .key = store_key(decision->decider->session->store, buffer_text(subject)),
         .class = COUNTER_ANSWER,
     };
 }
@@ -109,7 +99,7 @@ static bool recall_answer(struct decision *decision, const struct cell *cell)
     if (!first)
         return false;
     decision->reply = *first;
-    decision->reply.base.n_unknown_fields = 0; /* a newer replica's, which have no bound */
+    decision->reply.base.n_unknown_fields = 0; /* a later version's, which have no bound */
     for (size_t i = 0; i < first->n_limits; i++)
         first->limits[i]->base.n_unknown_fields = 0;
     for (size_t i = 0; i < first->n_headers; i++)
@@ -131,7 +121,7 @@ static void remember_answer(struct decision *decision, struct cell *cell)
 static void apply(struct transaction *transaction, struct instant now)
 {
     struct decision *decision = CONTAINER_OF(transaction, struct decision, transaction);
-    struct cell *answer = answer_cell(decision);
+    struct cell *answer = decision->answer;
     decision->now = now;
     decision->refuser = NULL;
     decision->is_repeat = answer && recall_answer(decision, answer);
@@ -149,7 +139,7 @@ static void finish(struct transaction *transaction)
 {
     struct decision *decision = CONTAINER_OF(transaction, struct decision, transaction);
     /* Where it can be, rendering is left until the store holds no locks. */
-    if (!answer_cell(decision))
+    if (!decision->answer)
         response_render(decision);
     decision->done(decision);
 }
@@ -167,9 +157,10 @@ static void submit(struct decision *decision)
     for (size_t i = 0; i < decision->match_count; i++)
         match_make_cell(decision, &decision->matches[i], &cells[i]);
     if (is_remembered)
-        make_answer_cell(decision, &cells[decision->match_count]);
-    decision->transaction = (struct transaction){cells, count, apply, .done = finish};
-    store_submit(&decision->decider->session, &decision->transaction);
+        make_answer_cell(decision, decision->answer = &cells[decision->match_count]);
+    decision->transaction =
+        (struct transaction){cells, count, apply, finish, .patience = decision->patience};
+    store_submit(decision->decider->session, &decision->transaction);
 }
 
 static void submit_waiting(struct decider *decider)
@@ -201,5 +192,5 @@ void decision_start(struct decision *decision, const char *problem)
 void decider_flush(struct decider *decider)
 {
     submit_waiting(decider);
-    store_flush(&decider->session);
+    store_flush(decider->session);
 }

@@ -9,8 +9,7 @@
 /* What one thread decides with. */
 struct decider {
     const struct directory *directory;
-    struct store_session session;
-    bool refuses_to_guess; /* while a fleet's true states are out of reach */
+    struct store_session *session;
     struct buffer subject; /* scratch for what names a counter */
     /* Calls with an API key wait here, so that the cache misses of their look-ups overlap. */
     struct decision *waiting[STORE_QUEUE_LENGTH];
@@ -48,6 +47,7 @@ struct decision {
     /* Set by the caller. */
     void (*done)(struct decision *decision);
     void *context;
+    const struct patience *patience;
     bool has_many_values;    /* a repeated attribute has all its values, not just the last */
     bool is_preflight;       /* a browser's, which is let in wherever it goes */
     uint32_t refusal_status; /* if not 0, the gateway gives every refusal this status */
@@ -61,7 +61,9 @@ struct decision {
     const char *gate_reason;
     struct match *matches; /* in the policy's order */
     size_t match_count;
-    struct transaction transaction; /* a cell for each match, then one for the idempotency key */
+    struct transaction transaction; /* its first cells are those of the matches */
+    struct cell
+        *answer; /* for its idempotency key, so that remembering is atomic with the charge */
 
     /* The result. It borrows from the call, the policy and the directory. */
     Decision reply;

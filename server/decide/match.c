@@ -2,6 +2,8 @@
 
 #include "base/memory.h"
 
+#include <assert.h>
+
 /* The hits of one limit's routes. They are adjacent, since routes are numbered limit by limit. */
 struct own_hits {
     const struct route_hit *first;
@@ -123,8 +125,8 @@ void matches_find(struct decision *decision)
     const struct policy *policy = decision->policy;
     const struct route_hits *all = &decision->hits;
     struct own_hits hits = {.end = all->items};
-    decision->matches =
-        arena_alloc(decision->arena, (policy->unrouted_count + all->count) * sizeof(struct match));
+    size_t most = policy->unrouted_count + all->count;
+    decision->matches = arena_alloc(decision->arena, most * sizeof(struct match));
     for (size_t next_unrouted = 0;;) {
         const struct limit *limit =
             all->count && hits.end != all->items + all->count ? hits.end->route->limit : NULL;
@@ -133,6 +135,7 @@ void matches_find(struct decision *decision)
             limit = policy->unrouted_limits[next_unrouted++];
         if (!limit)
             return;
+        assert(decision->match_count < most);
         advance_hits(all, limit, &hits);
         if (!try_with_hits(decision, limit, hits, &decision->matches[decision->match_count]))
             decision->match_count++;
@@ -143,7 +146,7 @@ void matches_find(struct decision *decision)
 static void add_value(struct buffer *subject, struct text value)
 {
     char *start = buffer_room(subject, MAX_VARINT_BYTES + value.size);
-    subject->size += (size_t)((char *)text_put(put_varint(start, value.size), value) - start);
+    buffer_end_at(subject, text_put(put_varint(start, value.size), value));
 }
 
 struct text match_part_value(const struct decision *decision, const struct match *match,
@@ -196,7 +199,7 @@ void match_make_cell(const struct decision *decision, struct match *match, struc
     for (size_t i = 0; i < limit->part_count; i++)
         add_part(subject, decision, match, &limit->parts[i]);
 
-    cell->key = store_key(decision->decider->session.store, buffer_text(subject));
+    cell->key = store_key(decision->decider->session->store, buffer_text(subject));
     cell->class = limit->scope == SCOPE_SHARED                    ? COUNTER_SHARED
                   : decision->caller.kind == CALLER_AUTHENTICATED ? COUNTER_HOLDER
                                                                   : COUNTER_STRANGER;

@@ -4,6 +4,8 @@
 #include "base/timestamp.h"
 #include "decide/apply.h"
 
+#include <assert.h>
+
 #define STANDARD_HEADERS 8
 #define QUOTA_EXCEEDED "https://iana.org/assignments/http-problem-types#quota-exceeded"
 
@@ -42,6 +44,7 @@ struct rendering {
     struct arena *arena;
     Decision *reply;
     Header *headers;
+    size_t most_headers;
     struct buffer text; /* all the values, one after another */
     size_t value_start;
     struct text request_id;
@@ -86,6 +89,7 @@ static struct text take_value(struct rendering *rendering)
 static void add_header(struct rendering *rendering, struct text name, struct text value)
 {
     Decision *reply = rendering->reply;
+    assert(reply->n_headers < rendering->most_headers);
     Header *header = &rendering->headers[reply->n_headers];
     *header = (Header){PROTOBUF_C_MESSAGE_INIT(&ration__v1__header__descriptor), to_wire(name),
                        to_wire(value)};
@@ -259,6 +263,7 @@ static void render_http(struct decision *decision)
         .arena = decision->arena,
         .reply = &decision->reply,
         .headers = arena_alloc(decision->arena, most_headers * sizeof(Header)),
+        .most_headers = most_headers,
         .text = {.arena = decision->arena},
     };
     buffer_grow(&rendering.text, 64 * decision->match_count);
@@ -280,7 +285,7 @@ static struct text reason_of(const struct decision *decision)
     if (decision->gate_outcome)
         return text_of(decision->gate_reason);
     if (decision->reply.outcome == OUTCOME(UNAVAILABLE))
-        return TEXT("Valkey is slow or away");
+        return text_of(decision->transaction.doubt.cause);
     if (!decision->refuser)
         return decision->caller.kind == CALLER_ANONYMOUS
                    ? TEXT("the call has no key")
@@ -311,7 +316,7 @@ void response_render(struct decision *decision)
         .plan = to_wire(plan ? plan->name : TEXT("")),
         .org = to_wire(caller->org),
         .reason = to_wire(outcome == OUTCOME(ALLOWED) ? TEXT("") : reason_of(decision)),
-        .degraded = decision->transaction.guessing_replicas > 0,
+        .degraded = decision->transaction.doubt.cause != NULL,
     };
     for (size_t i = 0; i < decision->match_count; i++)
         decision->reply.limits[i] = &decision->matches[i].state;

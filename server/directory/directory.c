@@ -4,6 +4,24 @@
 
 const struct account no_account;
 
+static void release_policy(void *policy)
+{
+    policy_free(policy);
+}
+
+void directory_set_policy(struct directory *directory, struct policy *policy)
+{
+    snapshots_retire(&directory->snapshots, atomic_exchange(&directory->policy, policy),
+                     release_policy);
+    snapshots_collect(&directory->snapshots);
+}
+
+void directory_free(struct directory *directory)
+{
+    directory_set_policy(directory, NULL);
+    snapshots_free(&directory->snapshots);
+}
+
 struct layers directory_find(const struct directory *directory, const struct policy *policy,
                              enum account_kind kind, struct text name)
 {

@@ -1,10 +1,11 @@
 /* Who is who: the policy in force, and the accounts stored through the admin API, which overlay
  * the policy's field by field.
  *
- * Any thread reads, without locks. What it finds lasts as long as the call that it is for: a writer
- * waits for that before it frees anything. */
+ * Any thread reads, without locks. What it finds lasts as long as the snapshot that it has pinned.
+ */
 #pragma once
 
+#include "directory/snapshot.h"
 #include "policy/policy.h"
 
 struct directory {
@@ -12,6 +13,7 @@ struct directory {
     struct accounts stored;
     /* Each stored key's `holder_and_id`. Where several had one id: the live one, else the last. */
     struct map stored_key_ids;
+    struct snapshots snapshots;
 };
 
 /* One holder or org. Either layer may be NULL. */
@@ -32,6 +34,11 @@ static inline const struct policy *directory_policy(const struct directory *dire
 {
     return atomic_load_explicit(&directory->policy, memory_order_acquire);
 }
+
+/* Takes over the policy. */
+void directory_set_policy(struct directory *directory, struct policy *policy);
+/* After the last reader. The stored accounts are their registry's. */
+void directory_free(struct directory *directory);
 
 struct layers directory_find(const struct directory *directory, const struct policy *policy,
                              enum account_kind kind, struct text name);

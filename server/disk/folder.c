@@ -4,7 +4,6 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "disk/damage.h"
-#include "store/ring.h"
 
 #include <errno.h>
 #include <fcntl.h>

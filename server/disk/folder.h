@@ -8,6 +8,7 @@
 /* A replica's journal holds backlogs where a single server's holds counters. */
 #define REPLICA_FORMAT 2
 #define SECRET_BYTES 16
+#define RING_FILE "ring"
 
 enum folder_table {
     TABLE_META,

@@ -1,5 +1,5 @@
 /* envoy.service.auth.v3.Authorization */
-#include "api/handlers.h"
+#include "envoy/envoy.h"
 
 #include "gateway/logged_caller.h"
 #include "gateway/relayed.h"
@@ -147,7 +147,7 @@ static void authorize(struct rpc *rpc, const Context *context, const char *probl
     Call *call = message_new(arena, &ration__v1__call__descriptor);
     if (context) {
         read_request(arena, context, &authorization->request);
-        const struct policy *policy = directory_policy(&rpc->engine->service->directory);
+        const struct policy *policy = directory_policy(rpc->engine->service->directory);
         /* Envoy's own, which its logs and traces have too. */
         call->request_id =
             to_wire(headers_find(&authorization->request.headers, TEXT("X-Request-Id")));

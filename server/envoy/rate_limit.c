@@ -1,5 +1,5 @@
 /* envoy.service.ratelimit.v3.RateLimitService: a request's descriptors, merged into one call. */
-#include "api/handlers.h"
+#include "envoy/envoy.h"
 
 #include "base/bounds.h"
 #include "base/memory.h"
@@ -313,7 +313,7 @@ static struct asking *new_asking(struct rpc *rpc)
 {
     struct asking *asking = ARENA_NEW(&rpc->arena, struct asking, 1);
     asking->rpc = rpc;
-    asking->policy = directory_policy(&rpc->engine->service->directory);
+    asking->policy = directory_policy(rpc->engine->service->directory);
     return asking;
 }
 

@@ -7,7 +7,8 @@
 #include <unistd.h>
 
 #define HEARTBEAT_MS 100
-#define SETTLE_MS 20
+#define RECONCILE_MS 20
+#define SAVE_MS 20
 #define CHORES_MS 200
 #define SHARDS_EXPIRED_PER_BEAT 20
 /* Valkey is often started at the same moment. */
@@ -18,17 +19,16 @@
     "--data folder; to carry accounts over, serve this one on an empty Valkey, then `ration "     \
     "export` and `ration import`"
 
-bool replica_open(struct replica *replica, struct folder *folder)
+bool replica_open(struct replica *replica, struct registry *registry)
 {
     struct fleet *fleet = &replica->fleet;
     pthread_mutex_init(&replica->lock, NULL);
-    replica->accounts.fleet = fleet;
-    account_sync_init(&replica->accounts);
-    bool is_open = roster_open(&replica->roster, fleet, folder);
+    account_sync_open(&replica->accounts, fleet, registry);
+    bool is_open = roster_open(&replica->roster, fleet, registry->folder);
     activity_sync_init(&replica->activity_sync, replica->roster.id);
     blocking_open(&replica->for_directory, fleet->target, fleet_patience_ms(fleet));
     blocking_open(&replica->for_chores, fleet->target, fleet_patience_ms(fleet));
-    blocking_open(&replica->for_admin, fleet->target, fleet_patience_ms(fleet));
+    blocking_open(&replica->for_heartbeat, fleet->target, fleet_patience_ms(fleet));
     sweeper_init(&replica->sweeper);
     reconciler_open(&replica->reconciler, fleet);
     return is_open;
@@ -37,9 +37,10 @@ bool replica_open(struct replica *replica, struct folder *folder)
 void replica_close(struct replica *replica)
 {
     reconciler_close(&replica->reconciler);
-    blocking_close(&replica->for_admin);
+    blocking_close(&replica->for_heartbeat);
     blocking_close(&replica->for_chores);
     blocking_close(&replica->for_directory);
+    account_sync_close(&replica->accounts);
     activity_sync_free(&replica->activity_sync);
     roster_close(&replica->roster);
     fleet_free(&replica->fleet);
@@ -50,7 +51,7 @@ bool replica_join(struct replica *replica)
     struct roster *roster = &replica->roster;
     struct blocking *valkey = &replica->for_directory;
     bool is_new = roster->folder->format != REPLICA_FORMAT;
-    roster->has_accounts = registry_count(replica->accounts.registry) > 0;
+    roster->has_accounts = replica->accounts.store.registry->record_count > 0;
     uint64_t end_ns = uv_hrtime() + FIRST_JOIN_MS * NS_PER_MS;
     bool is_heard;
     /* Waiting is no cure for what Valkey itself turns down. */
@@ -72,6 +73,7 @@ bool replica_join(struct replica *replica)
         log_error("cannot use Valkey at %s. A replica needs it for its first start", problem);
         return false;
     }
+    registry_save(replica->accounts.store.registry);
     int error = roster_save(roster, NULL);
     if (error && is_new)
         log_error("cannot write in %s: %s", roster->folder->path, mdb_strerror(error));
@@ -80,16 +82,16 @@ bool replica_join(struct replica *replica)
 
 static const char *beat(struct replica *replica)
 {
-    struct blocking *valkey = &replica->for_directory;
+    struct blocking *valkey = &replica->for_heartbeat;
+    struct directory *directory = replica->accounts.store.registry->directory;
     struct arena arena = {0};
     Ration__V1__Replica self = RATION__V1__REPLICA__INIT;
     self.name = to_wire(text_of(replica->name));
     self.version = to_wire(TEXT(RATION_VERSION));
-    pthread_mutex_lock(replica->accounts.control);
-    self.policy_version = to_wire(
-        arena_copy(&arena, directory_policy(replica->accounts.registry->directory)->version));
-    replica->roster.has_accounts = registry_count(replica->accounts.registry) > 0;
-    pthread_mutex_unlock(replica->accounts.control);
+    struct snapshot *snapshot = snapshot_pin(&directory->snapshots);
+    self.policy_version = to_wire(arena_copy(&arena, directory_policy(directory)->version));
+    replica->roster.has_accounts = replica->accounts.store.registry->record_count > 0;
+    snapshot_unpin(snapshot);
     const Ration__V1__Identity *before = replica->roster.identity;
     bool is_heard = roster_beat(&replica->roster, valkey, &self);
     arena_free(&arena);
@@ -115,19 +117,30 @@ static void note_problem(struct replica *replica, const char *problem)
     pthread_mutex_unlock(&replica->lock);
 }
 
-static void keep_in_step(struct replica *replica)
+static void send_heartbeat(struct replica *replica)
 {
     struct fleet *fleet = &replica->fleet;
     note_problem(replica, beat(replica));
-    const char *problem =
-        fleet->is_away ? NULL : account_sync_run(&replica->accounts, &replica->for_directory);
-    if (problem)
-        log_warning("cannot bring the directory up to date: %s", problem);
-    roster_save(&replica->roster, NULL);
     counters_expire(fleet->cache, SHARDS_EXPIRED_PER_BEAT, fleet_now(fleet).steady_ms);
 }
 
-static void settle(struct replica *replica)
+static void follow_accounts(struct replica *replica)
+{
+    const char *problem = replica->fleet.is_away
+                              ? NULL
+                              : account_sync_run(&replica->accounts, &replica->for_directory);
+    if (problem)
+        log_warning("cannot bring the directory up to date: %s", problem);
+}
+
+/* Apart from the others, which a stalled disk must not hold up. */
+static void save(struct replica *replica)
+{
+    registry_save(replica->accounts.store.registry);
+    roster_save(&replica->roster, NULL);
+}
+
+static void reconcile(struct replica *replica)
 {
     if (!replica->fleet.is_away)
         reconciler_run(&replica->reconciler);
@@ -158,8 +171,10 @@ static void *run_task(void *context)
 bool replica_start(struct replica *replica, const char *name, struct activity *activity)
 {
     const struct task tasks[TASK_COUNT] = {
-        {replica, keep_in_step, .pause_ms = HEARTBEAT_MS},
-        {replica, settle, .pause_ms = SETTLE_MS},
+        {replica, send_heartbeat, .pause_ms = HEARTBEAT_MS},
+        {replica, follow_accounts, .pause_ms = HEARTBEAT_MS},
+        {replica, save, .pause_ms = SAVE_MS},
+        {replica, reconcile, .pause_ms = RECONCILE_MS},
         {replica, do_chores, .pause_ms = CHORES_MS},
     };
     replica->name = name;
@@ -185,6 +200,7 @@ void replica_halt(struct replica *replica)
 
 void replica_leave(struct replica *replica)
 {
+    save(replica);
     if (replica->fleet.is_away || !roster_beat(&replica->roster, &replica->for_directory, NULL))
         return;
     reconciler_run(&replica->reconciler);

@@ -14,7 +14,7 @@ struct task {
     pthread_t thread;
 };
 
-#define TASK_COUNT 3
+#define TASK_COUNT 5
 
 struct replica {
     struct fleet fleet;
@@ -29,7 +29,7 @@ struct replica {
     /* Each thread that waits for Valkey has its own connections. */
     struct blocking for_directory;
     struct blocking for_chores;
-    struct blocking for_admin;
+    struct blocking for_heartbeat;
     struct task tasks[TASK_COUNT];
     size_t task_count;
     atomic_bool is_stopping;
@@ -38,9 +38,9 @@ struct replica {
     char problem[512]; /* what the last heartbeat met; empty if nothing */
 };
 
-/* Set up `fleet`, and what `sync` asks of its caller, first. It may not move after this. Logs why
+/* Set up `fleet` first. It may not move after this. Logs why
  * it failed. Either way, call replica_close. */
-bool replica_open(struct replica *replica, struct folder *folder);
+bool replica_open(struct replica *replica, struct registry *registry);
 void replica_close(struct replica *replica);
 
 /* Takes the fleet's identity and directory. A replica that has been in the fleet before can do

@@ -1,5 +1,4 @@
-/* /v1/auth and its variants, for Caddy, Traefik and nginx. */
-#include "rpc/exchange.h"
+#include "gateway/forward_auth.h"
 
 #include "gateway/logged_caller.h"
 #include "gateway/relayed.h"
@@ -80,7 +79,7 @@ static void decide(struct exchange *exchange, void (*done)(struct decision *deci
 {
     struct rpc *rpc = &exchange->rpc;
     const struct headers *headers = &exchange->headers;
-    const struct policy *policy = directory_policy(&rpc->engine->service->directory);
+    const struct policy *policy = directory_policy(rpc->engine->service->directory);
     const struct text method = TEXT("X-Forwarded-Method");
     const struct text host = TEXT("X-Forwarded-Host");
     const struct text uri = TEXT("X-Forwarded-Uri");

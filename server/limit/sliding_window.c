@@ -5,6 +5,8 @@
 
 #include "base/memory.h"
 
+#include <assert.h>
+
 #define TIME_BYTES 6
 #define TOTAL_BYTES 7
 #define ENTRY_BYTES (TIME_BYTES + TOTAL_BYTES)
@@ -75,6 +77,7 @@ static void sliding_open(struct budget *budget)
 
 static uint64_t sliding_wait_ms(const struct budget *budget, uint64_t used)
 {
+    assert(used < budget->used);
     size_t last = entry_count(budget) - 1;
     size_t index = search(budget, total_at, budget->first_live, total_at(budget, last) - used);
     return counts_for_ms(budget, time_at(budget, MIN(index, last)));
@@ -124,6 +127,7 @@ static void sliding_charge(struct budget *budget, uint64_t cost)
     for (size_t i = first; i < first + moved; i++)
         out = put_entry(out, time_at(budget, i), total_at(budget, i) - expired);
     out = put_entry(out, time_ms, budget->used + (drops_expired ? 0 : expired));
+    assert(out == tail + (moved + 1) * ENTRY_BYTES);
     save(budget, drops_expired ? 0 : end, tail, out, time_ms);
 }
 
@@ -155,6 +159,7 @@ static void sliding_refund(struct budget *budget, uint64_t cost, uint64_t age_ms
             out = put_entry(out, last_time_ms, total);
         }
     }
+    assert(out <= tail + (count - kept) * ENTRY_BYTES);
     save(budget, budget->used ? kept : 0, tail, out, last_time_ms);
 }
 

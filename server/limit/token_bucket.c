@@ -9,6 +9,8 @@
 
 #include <assert.h>
 
+#include <assert.h>
+
 #define MAX_STORED_NUMBERS 9UL
 
 static uint128_t divide_up(uint128_t dividend, uint64_t divisor)
@@ -96,14 +98,15 @@ static void save(struct budget *budget)
     uint64_t life_ms = MAX(spent_ms, aside_ms);
     if (!life_ms)
         return;
-    char *start =
-        arena_alloc(budget->arena, (aside_ms ? MAX_STORED_NUMBERS : 4) * MAX_VARINT_BYTES);
+    size_t most_bytes = (aside_ms ? MAX_STORED_NUMBERS : 4) * MAX_VARINT_BYTES;
+    char *start = arena_alloc(budget->arena, most_bytes);
     char *end = put_drain(start, &bucket->spent, spent_ms);
     end = put_varint(end, rate->capacity == rate->count ? 0 : rate->capacity);
     if (aside_ms) {
         end = put_drain(put_varint(end, life_ms - spent_ms), &bucket->aside, aside_ms);
         end = put_varint(end, life_ms - aside_ms);
     }
+    assert(end <= start + most_bytes);
     budget->edit->tail = (struct text){start, (size_t)(end - start)};
     budget->edit->expires_ms = budget->now.steady_ms + life_ms;
 }

@@ -488,10 +488,10 @@ enum change_result change_revoke_key(struct change *change, const Key *named, Ke
     return result;
 }
 
-int change_commit(struct change *change, struct buffer *retired)
+int change_commit(struct change *change)
 {
     int error = change->write_count
-                    ? registry_write(change->registry, change->writes, change->write_count, retired)
+                    ? registry_write(change->registry, change->writes, change->write_count)
                     : 0;
     if (error)
         unstage(change, 0);

@@ -36,7 +36,7 @@ struct change {
     struct map key_hashes;
 };
 
-/* The policy may not be replaced until the change ends. */
+/* Hold the registry's `writing` until the change ends. */
 void change_begin(struct change *change, struct registry *registry, struct arena *arena,
                   uint64_t wall_ms);
 
@@ -54,7 +54,7 @@ enum change_result change_repeat_key_deletion(struct change *change, const Key *
 enum change_result change_revoke_key(struct change *change, const Key *named, Key **revoked);
 
 /* Either ends it. See registry_write. */
-int change_commit(struct change *change, struct buffer *retired);
+int change_commit(struct change *change);
 void change_abandon(struct change *change);
 
 /* What a stored account names that the policy and the stored orgs do not have, or NULL. */

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 struct scan {
@@ -18,6 +19,12 @@ struct row {
     uint64_t removed; /* each is a row's number, or 0 */
     uint64_t written;
     struct text value;
+};
+
+struct unsaved_rows {
+    struct arena arena; /* holds this too */
+    struct row *rows;
+    size_t count;
 };
 
 struct writing {
@@ -38,19 +45,9 @@ struct stored_key *registry_find_key(const struct registry *registry, struct tex
     return found ? found : map_find(&registry->deleted_keys, hash);
 }
 
-size_t registry_count(const struct registry *registry)
+static void retire(struct registry *registry, void *block)
 {
-    const struct accounts *stored = &registry->directory->stored;
-    size_t count = stored->keys.count + registry->deleted_keys.count;
-    for (int kind = 0; kind < ACCOUNT_KINDS; kind++)
-        count += stored->by_name[kind].count + registry->deleted[kind].count;
-    return count;
-}
-
-static void retire(struct buffer *retired, void *block)
-{
-    if (block)
-        buffer_add_bytes(retired, (const void *)&block, sizeof block);
+    snapshots_retire(&registry->directory->snapshots, block, free);
 }
 
 static void attach(struct stored_key *key, const struct stored_account *holder)
@@ -58,8 +55,7 @@ static void attach(struct stored_key *key, const struct stored_account *holder)
     key->key.stored_holder = holder->is_deleted ? NULL : &holder->account;
 }
 
-static void publish_account(struct registry *registry, const struct write *write,
-                            struct buffer *retired)
+static void publish_account(struct registry *registry, const struct write *write)
 {
     struct stored_account *account = write->account;
     struct text name = account->account.name;
@@ -73,7 +69,7 @@ static void publish_account(struct registry *registry, const struct write *write
         attach(key, account);
     map_put(account->is_deleted ? deleted : live, account);
     map_remove(account->is_deleted ? live : deleted, name);
-    retire(retired, old);
+    retire(registry, old);
 }
 
 /* A reader never finds the id missing between the old key and the new one. */
@@ -88,8 +84,7 @@ static void index_by_id(struct map *ids, struct api_key *key, const struct api_k
 }
 
 /* False if the key has no holder's record to belong to. */
-static bool publish_key(struct registry *registry, const struct write *write,
-                        struct buffer *retired)
+static bool publish_key(struct registry *registry, const struct write *write)
 {
     struct stored_key *key = write->key;
     bool is_live = key->key.holder.size;
@@ -107,19 +102,21 @@ static bool publish_key(struct registry *registry, const struct write *write,
         LIST_REMOVE(old, link);
     if (holder)
         LIST_INSERT_HEAD(&holder->keys, key, link);
-    retire(retired, old);
-    retire(retired, key->key.holder.size ? map_remove(&registry->deleted_keys, key->key.hash)
-                                         : map_put(&registry->deleted_keys, key));
+    retire(registry, old);
+    retire(registry, key->key.holder.size ? map_remove(&registry->deleted_keys, key->key.hash)
+                                          : map_put(&registry->deleted_keys, key));
     return true;
 }
 
-static bool publish(struct registry *registry, const struct write *write, struct buffer *retired)
+static bool publish(struct registry *registry, const struct write *write)
 {
     registry->last_row = MAX(registry->last_row, write_stamp(write)->row);
-    if (write->key)
-        return publish_key(registry, write, retired);
-    publish_account(registry, write, retired);
-    return true;
+    pthread_mutex_lock(&registry->lock);
+    bool is_published = !write->key || publish_key(registry, write);
+    if (!write->key)
+        publish_account(registry, write);
+    pthread_mutex_unlock(&registry->lock);
+    return is_published;
 }
 
 static struct row row_of(struct arena *arena, const struct write *write, uint64_t old_row)
@@ -153,8 +150,7 @@ static int write_rows(struct database_txn *txn, void *context)
     return error;
 }
 
-int registry_write(struct registry *registry, const struct write *writes, size_t count,
-                   struct buffer *retired)
+int registry_write(struct registry *registry, const struct write *writes, size_t count)
 {
     struct arena arena = {0};
     struct row *rows = ARENA_NEW(&arena, struct row, count);
@@ -164,46 +160,87 @@ int registry_write(struct registry *registry, const struct write *writes, size_t
                                                   &(struct writing){rows, count})
                                  : 0;
     arena_free(&arena);
-    for (size_t i = 0; !error && i < count; i++)
-        publish(registry, &writes[i], retired);
+    for (size_t i = 0; !error && i < count; i++) {
+        bool has_holder = publish(registry, &writes[i]);
+        assert(has_holder);
+    }
+    registry_end_puts(registry);
     return error;
 }
 
-bool registry_put(struct registry *registry, const struct write *write, uint64_t old_row,
-                  struct buffer *retired)
+bool registry_put(struct registry *registry, const struct write *write, uint64_t old_row)
 {
-    struct arena *arena = &registry->unsaved_arena;
-    bool is_published = publish(registry, write, retired);
-    if (is_published)
-        *ARENA_PUSH(arena, registry->unsaved, registry->unsaved_count) =
-            row_of(arena, write, old_row);
-    return is_published;
+    if (!publish(registry, write))
+        return false;
+    pthread_mutex_lock(&registry->lock);
+    if (!registry->unsaved) {
+        struct arena arena = {0};
+        registry->unsaved = ARENA_NEW(&arena, struct unsaved_rows, 1);
+        registry->unsaved->arena = arena;
+    }
+    struct unsaved_rows *unsaved = registry->unsaved;
+    *ARENA_PUSH(&unsaved->arena, unsaved->rows, unsaved->count) =
+        row_of(&unsaved->arena, write, old_row);
+    pthread_mutex_unlock(&registry->lock);
+    return true;
+}
+
+static void free_unsaved(struct unsaved_rows **unsaved)
+{
+    if (*unsaved)
+        arena_free(&(*unsaved)->arena);
+    *unsaved = NULL;
+}
+
+static int save_older(struct registry *registry)
+{
+    const struct unsaved_rows *older = registry->being_saved;
+    int error = older ? database_write(registry->folder->database, write_rows,
+                                       &(struct writing){older->rows, older->count})
+                      : 0;
+    if (!error)
+        free_unsaved(&registry->being_saved);
+    return error;
 }
 
 int registry_save(struct registry *registry)
 {
-    struct writing writing = {registry->unsaved, registry->unsaved_count};
-    int error =
-        writing.count ? database_write(registry->folder->database, write_rows, &writing) : 0;
+    pthread_mutex_lock(&registry->saving);
+    int error = save_older(registry);
     if (!error) {
-        arena_free(&registry->unsaved_arena);
-        registry->unsaved_count = 0;
+        pthread_mutex_lock(&registry->lock);
+        registry->being_saved = registry->unsaved;
+        registry->unsaved = NULL;
+        pthread_mutex_unlock(&registry->lock);
+        error = save_older(registry);
     }
+    pthread_mutex_unlock(&registry->saving);
     return error;
 }
 
-void registry_reclaim(struct registry *registry, struct buffer *retired)
+void registry_end_puts(struct registry *registry)
 {
-    for (size_t at = 0; at < retired->size; at += sizeof(void *))
-        free(*(void **)(void *)(retired->data + at));
-    buffer_free(retired);
-    for (int kind = 0; kind < ACCOUNT_KINDS; kind++) {
-        map_reclaim(&registry->directory->stored.by_name[kind]);
-        map_reclaim(&registry->deleted[kind]);
+    struct directory *directory = registry->directory;
+    struct map *const maps[] = {
+        &directory->stored.by_name[ACCOUNT_HOLDER],
+        &directory->stored.by_name[ACCOUNT_ORG],
+        &directory->stored.keys,
+        &registry->deleted[ACCOUNT_HOLDER],
+        &registry->deleted[ACCOUNT_ORG],
+        &registry->deleted_keys,
+    };
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(maps); i++) {
+        count += maps[i]->count;
+        snapshots_retire(&directory->snapshots, map_take_outgrown(maps[i]), map_free_tables);
     }
-    map_reclaim(&registry->directory->stored.keys);
-    map_reclaim(&registry->deleted_keys);
-    map_reclaim(&registry->directory->stored_key_ids);
+    snapshots_retire(&directory->snapshots, map_take_outgrown(&directory->stored_key_ids),
+                     map_free_tables);
+    snapshots_collect(&directory->snapshots);
+    for (int kind = 0; kind < ACCOUNT_KINDS; kind++)
+        registry->account_counts[kind] = directory->stored.by_name[kind].count;
+    registry->key_count = directory->stored.keys.count;
+    registry->record_count = count;
 }
 
 static Record *decode_row(struct arena *arena, int table, uint64_t row, struct text value)
@@ -226,14 +263,12 @@ static int load_row(void *context, struct text key, struct text value)
 {
     struct scan *scan = context;
     struct arena arena = {0};
-    struct buffer retired = {0};
     uint64_t row = database_key_number(key);
     struct write write;
     bool is_loaded =
         write_from_record(&arena, decode_row(&arena, scan->table, row, value), row, &write);
-    if (is_loaded && !(is_loaded = publish(scan->registry, &write, &retired)))
+    if (is_loaded && !(is_loaded = publish(scan->registry, &write)))
         write_free(&write);
-    registry_reclaim(scan->registry, &retired);
     arena_free(&arena);
     return is_loaded ? 0 : MDB_CORRUPTED;
 }
@@ -250,7 +285,9 @@ static int load_rows(struct database_txn *txn, void *registry)
 bool registry_load(struct registry *registry, struct directory *directory, struct folder *folder)
 {
     *registry = (struct registry){.directory = directory, .folder = folder};
-    return !folder || folder_load(folder, load_rows, registry);
+    bool is_loaded = !folder || folder_load(folder, load_rows, registry);
+    registry_end_puts(registry);
+    return is_loaded;
 }
 
 static void free_items(struct map *map)
@@ -272,7 +309,8 @@ void registry_free(struct registry *registry)
     free_items(&registry->directory->stored.keys);
     free_items(&registry->deleted_keys);
     map_free(&registry->directory->stored_key_ids);
-    arena_free(&registry->unsaved_arena);
+    free_unsaved(&registry->unsaved);
+    free_unsaved(&registry->being_saved);
 }
 
 static int scan_row(void *context, struct text key, struct text value)
@@ -307,7 +345,9 @@ int registry_scan(struct registry *registry, struct arena *arena, uint64_t *posi
                   Changes *rows)
 {
     struct scan scan = {registry, arena, 0, *position, most, rows};
-    int error = database_read(registry->folder->database, scan_rows, &scan);
+    int error = registry_save(registry);
+    if (!error)
+        error = database_read(registry->folder->database, scan_rows, &scan);
     *position = scan.position;
     return error;
 }

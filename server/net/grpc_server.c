@@ -1,5 +1,6 @@
 #include "net/grpc_server.h"
 
+#include "api/methods.h"
 #include "base/bounds.h"
 #include "base/memory.h"
 #include "base/socket.h"
@@ -171,7 +172,7 @@ struct grpc_server *grpc_server_create(uv_loop_t *loop, struct peers *peers)
     server->loop = loop;
     server->peers = peers;
     TAILQ_INIT(&server->due);
-    server->pool = grpc_pool_create(peers->engine);
+    server->pool = grpc_pool_create(peers->engine, gateway_methods);
     return server;
 }
 
@@ -200,7 +201,7 @@ void grpc_server_adopt(struct grpc_server *server, int fd, struct tls_identity *
     await(connection, UV_READABLE);
 }
 
-void grpc_server_send_replies(struct grpc_server *server)
+bool grpc_server_send_replies(struct grpc_server *server)
 {
     uint64_t now_ns = 0;
     for (struct connection *connection; (connection = grpc_pool_next_answered(server->pool));) {
@@ -214,6 +215,7 @@ void grpc_server_send_replies(struct grpc_server *server)
         if (!flush(connection))
             close_connection(connection);
     }
+    return grpc_pool_resume(server->pool);
 }
 
 void grpc_server_stop(struct grpc_server *server, enum grpc_stop_step step)

@@ -15,8 +15,9 @@ void grpc_server_free(struct grpc_server *server);
 /* Takes over the socket. `identity` is NULL for plain text. */
 void grpc_server_adopt(struct grpc_server *server, int fd, struct tls_identity *identity);
 
-/* Call after flushing the engine, at least once in each turn of the loop. */
-void grpc_server_send_replies(struct grpc_server *server);
+/* Call after flushing the engine, at least once in each turn of the loop. True if that made room
+ * for more calls, and both are to be done again. */
+bool grpc_server_send_replies(struct grpc_server *server);
 
 enum grpc_stop_step {
     GRPC_ANNOUNCE_STOP,

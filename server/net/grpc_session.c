@@ -57,7 +57,9 @@ static int on_header(nghttp2_session *h2, const nghttp2_frame *frame, const uint
 static int on_data(nghttp2_session *h2, uint8_t flags, int32_t id, const uint8_t *data, size_t size,
                    void *context)
 {
-    (void)h2, (void)flags;
+    (void)flags;
+    /* Only a stream's window holds its client back, so that no stream holds up another. */
+    nghttp2_session_consume_connection(h2, size);
     struct grpc_stream *stream = find_stream(context, id);
     if (stream)
         grpc_stream_on_data(stream, (struct text){(const char *)data, size});
@@ -98,10 +100,11 @@ static int on_stream_close(nghttp2_session *h2, int32_t id, uint32_t error, void
     return 0;
 }
 
-struct grpc_pool *grpc_pool_create(struct engine *engine)
+struct grpc_pool *grpc_pool_create(struct engine *engine, const struct method *methods)
 {
     struct grpc_pool *pool = must(calloc(1, sizeof *pool));
     pool->engine = engine;
+    pool->methods = methods;
     pool->blocks = block_cache_create();
     nghttp2_session_callbacks_new(&pool->callbacks);
     nghttp2_session_callbacks_set_on_begin_headers_callback(must(pool->callbacks),
@@ -113,6 +116,7 @@ struct grpc_pool *grpc_pool_create(struct engine *engine)
     nghttp2_session_callbacks_set_on_stream_close_callback(pool->callbacks, on_stream_close);
     nghttp2_option_new(&pool->options);
     nghttp2_option_set_no_closed_streams(must(pool->options), 1);
+    nghttp2_option_set_no_auto_window_update(pool->options, 1);
     nghttp2_option_set_stream_reset_rate_limit(pool->options, RESETS_PER_SECOND, RESETS_PER_SECOND);
     return pool;
 }
@@ -129,6 +133,14 @@ void grpc_pool_free(struct grpc_pool *pool)
     free(pool);
 }
 
+bool grpc_pool_resume(struct grpc_pool *pool)
+{
+    bool has_any = !LIST_EMPTY(&pool->resumable);
+    while (!LIST_EMPTY(&pool->resumable))
+        grpc_stream_resume(LIST_FIRST(&pool->resumable), uv_hrtime());
+    return has_any;
+}
+
 void *grpc_pool_next_answered(struct grpc_pool *pool)
 {
     return LIST_EMPTY(&pool->answered) ? NULL : LIST_FIRST(&pool->answered)->owner;
@@ -136,11 +148,12 @@ void *grpc_pool_next_answered(struct grpc_pool *pool)
 
 void grpc_session_note_answers(struct grpc_session *session, uint64_t now_ns)
 {
-    if (!session->answered_count)
+    if (!session->has_output)
         return;
     tally_latency(&session->pool->engine->tally, PROTOCOL_GRPC, now_ns - session->answered_from_ns,
                   session->answered_count);
     session->answered_count = 0;
+    session->has_output = false;
     LIST_REMOVE(session, link);
 }
 
@@ -216,7 +229,7 @@ void grpc_session_announce_stop(struct grpc_session *session)
     nghttp2_submit_ping(session->h2, NGHTTP2_FLAG_NONE, NULL);
     for (struct grpc_stream *stream = LIST_FIRST(&session->streams); stream;
          stream = LIST_NEXT(stream, link))
-        grpc_stream_on_stop(stream);
+        grpc_stream_on_stop(stream, false);
 }
 
 void grpc_session_stop(struct grpc_session *session)
@@ -226,4 +239,7 @@ void grpc_session_stop(struct grpc_session *session)
                               nghttp2_session_get_last_proc_stream_id(session->h2),
                               NGHTTP2_NO_ERROR, NULL, 0);
     session->is_stopped = true;
+    for (struct grpc_stream *stream = LIST_FIRST(&session->streams); stream;
+         stream = LIST_NEXT(stream, link))
+        grpc_stream_on_stop(stream, true);
 }

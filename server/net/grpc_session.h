@@ -6,9 +6,12 @@
 struct grpc_session;
 
 /* What the sessions of one thread share. */
-struct grpc_pool *grpc_pool_create(struct engine *engine);
+struct grpc_pool *grpc_pool_create(struct engine *engine, const struct method *methods);
 void grpc_pool_free(struct grpc_pool *pool);
 
+/* Starts the messages that had to wait, and now have room. If there were any, flush the engine
+ * next. */
+bool grpc_pool_resume(struct grpc_pool *pool);
 /* The `owner` of a session with answers that have not been noted, or NULL. */
 void *grpc_pool_next_answered(struct grpc_pool *pool);
 

@@ -1,4 +1,5 @@
-/* One gRPC call on its HTTP/2 stream: headers, framing, status. For grpc_session.c alone. */
+/* One gRPC call on its HTTP/2 stream: headers, messages, flow control and status. For
+ * grpc_session.c alone. */
 #pragma once
 
 #include "net/grpc_session.h"
@@ -11,12 +12,10 @@ struct grpc_stream {
     struct grpc_session *session; /* NULL once the stream is closed */
     struct grpc_pool *pool;
     int32_t id;
-    struct rpc rpc;
 
     /* From the headers. */
+    const struct method *method;
     size_t header_bytes;
-    struct text unknown_path;
-    struct text token;
     bool is_post;
     bool is_grpc;
     enum {
@@ -27,28 +26,44 @@ struct grpc_stream {
     bool has_bad_timeout;
     uint64_t deadline_ns; /* 0 for none */
 
-    uint64_t read_at_ns; /* 0 unless it has the right to be made */
-    bool is_running;     /* a handler has it, so it outlives being closed */
+    /* The messages that handlers have. It outlives being closed until they are finished. */
+    LIST_HEAD(, grpc_request) running;
+    size_t running_count;
+    bool is_busy; /* on the stack, so it may not be freed */
+
+    size_t taken_bytes;          /* of `in` */
+    size_t unacknowledged_bytes; /* the client has yet to get them back in its window */
+    bool is_request_over;
+    bool is_stopping;
+    bool is_paused; /* messages wait until handlers finish, or the client reads */
+    bool is_resumable;
+    LIST_ENTRY(grpc_stream) resumable_link;
+
     bool has_sent_headers;
-    bool has_status;   /* nothing is read or added after this */
+    bool has_status; /* nothing is read or added after this */
+    enum rpc_code code;
     size_t sent_bytes; /* of `out` */
     size_t held_bytes;
 
     /* These keep their memory when the stream is reused. */
     struct buffer in;
     struct buffer out;
+    struct buffer token;
+    struct buffer message; /* of its status; before that, a path that is no method's */
 };
 
 LIST_HEAD(grpc_stream_list, grpc_stream);
 
 struct grpc_pool {
     struct engine *engine;
+    const struct method *methods;
     nghttp2_session_callbacks *callbacks;
     nghttp2_option *options;
     struct block_cache *blocks;
     struct grpc_stream_list spares;
     size_t spare_count;
     LIST_HEAD(, grpc_session) answered;
+    struct grpc_stream_list resumable;
 };
 
 struct grpc_session {
@@ -60,8 +75,10 @@ struct grpc_session {
     const struct grpc_input *input;
     long started_count;
     void *owner;
-    /* Calls that finished since they were last noted, and when the first of them was read. */
+    /* Since it was last noted: whether it has more to send, how many calls finished, and when the
+     * first of them was read. */
     LIST_ENTRY(grpc_session) link;
+    bool has_output;
     size_t answered_count;
     uint64_t answered_from_ns;
     bool is_stop_announced;
@@ -76,5 +93,8 @@ void grpc_stream_on_header(struct grpc_stream *stream, struct text name, struct 
 void grpc_stream_on_headers_end(struct grpc_stream *stream);
 void grpc_stream_on_data(struct grpc_stream *stream, struct text data);
 void grpc_stream_on_request_end(struct grpc_stream *stream);
-/* Ends a stream that would otherwise stay open for ever. */
-void grpc_stream_on_stop(struct grpc_stream *stream);
+/* For one on the pool's list: starts the messages that had to wait. */
+void grpc_stream_resume(struct grpc_stream *stream, uint64_t now_ns);
+/* Ends a stream that would otherwise stay open for ever. Until `is_final`, one that has had no
+ * reply yet may still get its first. */
+void grpc_stream_on_stop(struct grpc_stream *stream, bool is_final);

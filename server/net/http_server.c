@@ -1,9 +1,10 @@
 #include "net/http_server.h"
 
+#include "api/router.h"
 #include "base/bounds.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "rpc/exchange.h"
+#include "net/handler_threads.h"
 
 #include <gnutls/abstract.h>
 #include <microhttpd.h>
@@ -24,6 +25,7 @@ struct http_server {
     struct MHD_Daemon *daemon;
     struct peers *peers;
     bool is_admin;
+    struct handler_threads *threads; /* for the admin port */
     uv_poll_t poll;
     uv_timer_t timer;
     uv_idle_t idle;
@@ -138,7 +140,7 @@ static struct exchange *begin(struct http_server *server, struct MHD_Connection 
     if (request->pooled_bytes > MAX_HEADER_BYTES)
         exchange_respond(exchange, MHD_HTTP_REQUEST_HEADER_FIELDS_TOO_LARGE, NULL, TEXT(""));
     else
-        exchange_begin(exchange);
+        router_begin(exchange);
     if (exchange->is_proven)
         peers_prove(server->peers, &connection->peer);
     return exchange;
@@ -176,7 +178,7 @@ static bool answers_early(struct exchange *exchange)
 {
     uint64_t size;
     if (!text_to_number(headers_find(&exchange->headers, TEXT("Content-Length")), &size) ||
-        size <= rpc_max_bytes(&exchange->rpc))
+        size <= method_max_bytes(exchange->rpc.method))
         return false;
     refuse_oversized(exchange);
     return size > MAX_DISCARDED_BYTES || headers_find(&exchange->headers, TEXT("Expect")).size;
@@ -186,7 +188,7 @@ static enum MHD_Result take_body(struct http_server *server, struct MHD_Connecti
                                  struct exchange *exchange, struct text part)
 {
     exchange->received_bytes += part.size;
-    if (exchange->received_bytes > rpc_max_bytes(&exchange->rpc))
+    if (exchange->received_bytes > method_max_bytes(exchange->rpc.method))
         refuse_oversized(exchange);
     if (!exchange->status && exchange->rpc.method) /* a page ignores its body */
         buffer_add(&exchange->body, part);
@@ -202,27 +204,36 @@ static void resume(struct exchange *exchange)
 }
 
 /* A call is begun in one run of the daemon and answered in the next, with those of the other
- * connections. libmicrohttpd comes back to a request that has no response yet. */
-static void handle_request(struct http_request *request)
+ * connections. libmicrohttpd comes back to a request that has no response yet. Returns whether it
+ * has one. */
+static bool handle_request(struct http_request *request)
 {
     struct exchange *exchange = &request->exchange;
     struct http_server *server = request->server;
     if (request->started_ns || server->is_closing)
-        return;
+        return false;
     server->has_begun = true;
-    bool may_suspend = exchange->rpc.engine->service->replica && !server->is_admin;
+    bool has_thread = exchange->rpc.method && exchange->rpc.method->runs != ON_EVENT_LOOP;
+    bool may_suspend =
+        has_thread || (exchange->rpc.engine->service->store->is_remote && !server->is_admin);
     /* Suspended on its first visit, a connection reads again on resuming, and would drop the reply
      * to a client that has shut its sending side. */
     if (may_suspend && !request->has_waited) {
         request->has_waited = true;
-        return;
+        return false;
     }
     request->started_ns = server->run_ns;
-    exchange->handle(exchange);
+    if (has_thread) {
+        MHD_suspend_connection(request->handle);
+        handler_threads_run(server->threads, exchange);
+        return false;
+    }
+    exchange_run(exchange);
     if (!exchange->status && may_suspend) {
         exchange->on_response = resume;
         MHD_suspend_connection(request->handle);
     }
+    return exchange->status;
 }
 
 static enum MHD_Result on_request(void *context, struct MHD_Connection *handle, const char *path,
@@ -242,9 +253,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *handle, 
         return take_body(server, handle, exchange, part);
     }
     struct http_request *own = CONTAINER_OF(exchange, struct http_request, exchange);
-    if (!exchange->status)
-        handle_request(own);
-    if (!exchange->status)
+    if (!exchange->status && !handle_request(own))
         return MHD_YES;
     if (own->started_ns && exchange->is_proven && !server->is_admin)
         tally_latency(&exchange->rpc.engine->tally, PROTOCOL_HTTP, server->run_ns - own->started_ns,
@@ -346,9 +355,10 @@ struct http_server *http_server_create(uv_loop_t *loop, struct peers *peers, boo
     struct http_server *server = must(calloc(1, sizeof *server));
     server->peers = peers;
     server->is_admin = is_admin;
-    unsigned flags = MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_USE_SUPPRESS_DATE_NO_CLOCK |
-                     (has_tls ? MHD_USE_TLS : 0) |
-                     (peers->engine->service->replica ? MHD_ALLOW_SUSPEND_RESUME : 0);
+    unsigned flags =
+        MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_USE_SUPPRESS_DATE_NO_CLOCK |
+        (has_tls ? MHD_USE_TLS : 0) |
+        (is_admin || peers->engine->service->store->is_remote ? MHD_ALLOW_SUSPEND_RESUME : 0);
     server->daemon = MHD_start_daemon(
         flags, 0, NULL, NULL, on_request, server, MHD_OPTION_NOTIFY_COMPLETED, on_request_end,
         server, MHD_OPTION_NOTIFY_CONNECTION, on_connection, server, MHD_OPTION_CONNECTION_LIMIT,
@@ -356,7 +366,9 @@ struct http_server *http_server_create(uv_loop_t *loop, struct peers *peers, boo
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, POOL_BYTES, MHD_OPTION_URI_LOG_CALLBACK, hide_cookies,
         NULL, MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1,
         has_tls ? MHD_OPTION_HTTPS_CERT_CALLBACK : MHD_OPTION_END, no_certificate, MHD_OPTION_END);
-    if (!server->daemon) {
+    if (server->daemon && is_admin)
+        server->threads = handler_threads_start(peers->engine->service, loop, resume);
+    if (!server->daemon || (is_admin && !server->threads)) {
         free(server);
         return NULL;
     }
@@ -394,10 +406,18 @@ void http_server_close(struct http_server *server)
 {
     /* Calls that were answered at the last moment: one run queues their replies, and one sends. */
     server->is_closing = true;
+    if (server->threads)
+        handler_threads_stop(server->threads);
     MHD_run(server->daemon);
     MHD_run(server->daemon);
     uv_close((uv_handle_t *)&server->poll, NULL);
     uv_close((uv_handle_t *)&server->timer, NULL);
     uv_close((uv_handle_t *)&server->idle, NULL);
     MHD_stop_daemon(server->daemon);
+}
+
+void http_server_free(struct http_server *server)
+{
+    handler_threads_free(server->threads);
+    free(server);
 }

@@ -21,5 +21,7 @@ void http_server_send_late_replies(struct http_server *server);
 /* No request is under way. */
 bool http_server_is_idle(const struct http_server *server);
 
-/* Closes every connection; none may still wait for its reply. Free it once the loop has ended. */
+/* Closes every connection; none may still wait for the store. */
 void http_server_close(struct http_server *server);
+/* Once the loop has ended. */
+void http_server_free(struct http_server *server);

@@ -14,23 +14,19 @@
  * accepted while others are still being shed. */
 #define RESERVED_DESCRIPTORS 32
 #define DESCRIPTORS_PER_WORKER 6
-/* For a replica's threads, and for each of their links to a small cluster. */
-#define RESERVED_FOR_FLEET 40
-#define LINKS_PER_WORKER 8
 #define OVERLAP_CONNECTIONS 8
 #define ACCEPTS_PER_TURN 64
 
 const char *const port_names[PORT_COUNT] = {"http", "grpc", "admin"};
 
-static size_t connections_allowed(size_t worker_count, bool is_replica)
+static size_t connections_allowed(size_t worker_count, const struct store *store)
 {
     struct rlimit files;
     getrlimit(RLIMIT_NOFILE, &files);
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
-    size_t reserved = RESERVED_DESCRIPTORS + OVERLAP_CONNECTIONS +
-                      DESCRIPTORS_PER_WORKER * worker_count +
-                      (is_replica ? RESERVED_FOR_FLEET + LINKS_PER_WORKER * worker_count : 0);
+    size_t reserved = RESERVED_DESCRIPTORS + OVERLAP_CONNECTIONS + store->own_descriptors +
+                      (DESCRIPTORS_PER_WORKER + store->descriptors_per_session) * worker_count;
     return MIN(MAX(files.rlim_cur, reserved + 1) - reserved, MAX_CONNECTIONS);
 }
 
@@ -54,9 +50,8 @@ bool network_start(struct network *network)
 {
     struct service *service = network->service;
     size_t count = network->thread_count + 1;
-    network->max_connections = connections_allowed(count, service->replica);
+    network->max_connections = connections_allowed(count, service->store);
     network->workers = (struct worker **)must(calloc(count, sizeof(struct worker *)));
-    service->engines = (struct engine **)must(calloc(count, sizeof(struct engine *)));
     for (int port = 0; port < PORT_COUNT; port++)
         network->listeners[port] = -1;
     if (!start_listeners(network))
@@ -69,7 +64,6 @@ bool network_start(struct network *network)
             return false;
         }
         network->workers[network->worker_count++] = worker;
-        service->engines[service->engine_count++] = worker_engine(worker);
     }
     return true;
 }
@@ -115,12 +109,6 @@ void network_accept_until(struct network *network, int fd)
     }
 }
 
-void network_quiesce(struct network *network)
-{
-    for (size_t i = 0; i < network->worker_count; i++)
-        worker_await_turn(network->workers[i]);
-}
-
 void network_stop(struct network *network)
 {
     network->service->is_stopping = true;
@@ -129,8 +117,7 @@ void network_stop(struct network *network)
             close(network->listeners[port]);
     for (size_t i = 0; i < network->worker_count; i++)
         worker_begin_stop(network->workers[i]);
-    /* The admin worker first, since it may be waiting for the others' turns. */
-    for (size_t i = network->worker_count; i-- > 0;)
+    for (size_t i = 0; i < network->worker_count; i++)
         worker_join(network->workers[i]);
     for (size_t i = 0; i < network->worker_count; i++)
         worker_free(network->workers[i]);

@@ -28,7 +28,5 @@ bool network_start(struct network *network);
 /* Accepts connections until `fd` is readable. */
 void network_accept_until(struct network *network, int fd);
 
-void network_quiesce(struct network *network);
-
 /* Stops listening, lets the workers finish what is in flight, and frees them. */
 void network_stop(struct network *network);

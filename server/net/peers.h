@@ -2,7 +2,7 @@
  * one that deserves them least, so idle, slow and greedy clients cannot keep a gateway out. */
 #pragma once
 
-#include "service/service.h"
+#include "service/engine.h"
 
 #include <sys/queue.h>
 

@@ -22,15 +22,10 @@ struct worker;
 /* `identity` holds NULL for plain text; what it holds lasts as the policy does. NULL on failure. */
 struct worker *worker_start(struct service *service, _Atomic(struct tls_identity *) *identity,
                             bool is_admin);
-struct engine *worker_engine(struct worker *worker);
 
 /* The rest is for other threads. */
 
 void worker_deal(struct worker *worker, struct arrival arrival);
-
-/* Returns once the worker has finished the calls that it had. At once if it is the calling thread.
- */
-void worker_await_turn(struct worker *worker);
 
 /* It finishes what is in flight, for a few seconds at most. */
 void worker_begin_stop(struct worker *worker);

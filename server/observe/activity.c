@@ -6,10 +6,12 @@
 #include "base/timestamp.h"
 #include "observe/note.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#define MAX_FEEDS (MAX_THREADS + 8) /* with the admin port's threads */
 #define TICK_MS 50
 /* In a flood, a caller takes up to a kilobyte here. */
 #define CAP_BYTES_PER_CALLER 2560
@@ -36,7 +38,7 @@ struct activity {
     atomic_bool is_stopping;
 
     pthread_mutex_t lock; /* for what follows */
-    struct activity_feed *feeds[MAX_THREADS + 1];
+    struct activity_feed *feeds[MAX_FEEDS];
     size_t feed_count;
     struct buffer taken;
     struct minute minute;
@@ -50,6 +52,7 @@ struct activity_feed *activity_add_feed(struct activity *activity)
     struct activity_feed *feed = must(malloc(sizeof *feed));
     *feed = (struct activity_feed){.lock = PTHREAD_MUTEX_INITIALIZER};
     pthread_mutex_lock(&activity->lock);
+    assert(activity->feed_count < MAX_FEEDS);
     activity->feeds[activity->feed_count++] = feed;
     pthread_mutex_unlock(&activity->lock);
     return feed;

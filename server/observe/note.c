@@ -5,9 +5,10 @@
 #include "base/timestamp.h"
 #include "observe/cause.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
-#define MAX_ROW_KEY_BYTES (4 + 3 * (MAX_NAME_BYTES + 1))
+#define MAX_ROW_KEY_BYTES (4 + 4 * (MAX_NAME_BYTES + 1))
 
 enum note_text {
     NOTE_HOLDER,
@@ -68,11 +69,12 @@ void note_write(struct buffer *out, const struct decision *decision)
     char *end = start + sizeof head;
 #pragma GCC unroll 8
     for (size_t i = 0; i < NOTE_TEXTS; i++) {
+        assert(texts[i].size <= MAX_NAME_BYTES);
         head.sizes[i] = (uint16_t)texts[i].size;
         end = text_put(end, texts[i]);
     }
     memcpy(start, &head, sizeof head);
-    out->size += (size_t)(end - start);
+    buffer_end_at(out, end);
 }
 
 static bool is_by_holder(enum row_kind kind)
@@ -147,6 +149,9 @@ static bool has_room(const struct minute *minute, enum row_kind kind)
 static struct text row_key(char bytes[MAX_ROW_KEY_BYTES], enum row_kind kind,
                            const struct note *note)
 {
+    assert(note->texts[NOTE_CAUSE].size + note->texts[NOTE_HOLDER].size +
+               note->texts[NOTE_KEY_ID].size + note->texts[NOTE_IP].size + 6 <=
+           MAX_ROW_KEY_BYTES);
     char *end = put_integer(
         bytes, (note->head.wall_ms / MINUTE_MS % 2) << 24 | (uint64_t)note->head.status << 8 | kind,
         4);

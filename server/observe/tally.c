@@ -115,7 +115,7 @@ static enum limit_result result_of(const struct decision *decision, const struct
 
 void tally_decision(struct tally *tally, const struct decision *decision)
 {
-    if (decision->transaction.guessing_replicas)
+    if (decision->transaction.doubt.cause)
         tally_event(tally, EVENT_DEGRADED);
     if (decision->is_repeat) {
         tally_event(tally, EVENT_REPEAT);

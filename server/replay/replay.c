@@ -70,7 +70,7 @@ static bool reload(struct replay *replay, struct trace *trace)
         *name == '/' ? name : arena_printf(&trace->arena, "%s/%s", trace->folder, name), true);
     simulation_advance(&replay->simulations[0], trace->step.at_ms);
     if (policy)
-        simulation_reload(&replay->simulations[0], policy);
+        directory_set_policy(&replay->simulations[0].directory, policy);
     else
         lines_complain(&trace->lines, trace->lines.number,
                        "the policy was not reloaded; the last good one stays in force");

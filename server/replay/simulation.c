@@ -2,7 +2,6 @@
 
 #include "base/memory.h"
 #include "manage/transfer.h"
-#include "store/counters.h"
 
 #include <sodium.h>
 
@@ -13,35 +12,30 @@ void simulation_init(struct simulation *simulation, struct policy *policy)
     *simulation = (struct simulation){
         .directory = {.policy = policy},
         .clock = {.is_manual = true},
-        .store = {counters_create(INT64_MAX), &simulation->clock, NULL, simulation->secret},
-        .decider = {.directory = &simulation->directory, .session = {.store = &simulation->store}},
+        .decider = {.directory = &simulation->directory},
     };
+    local_store_init(&simulation->local, INT64_MAX, &simulation->clock, simulation->secret);
+    simulation->decider.session = store_open(&simulation->local.store, NULL);
     registry_load(&simulation->registry, &simulation->directory, NULL);
     randombytes_buf(simulation->secret, sizeof simulation->secret);
 }
 
 void simulation_free(struct simulation *simulation)
 {
+    store_close(simulation->decider.session);
     decider_free(&simulation->decider);
     registry_free(&simulation->registry);
-    counters_free(simulation->store.counters);
-    policy_free(simulation->directory.policy);
-}
-
-void simulation_reload(struct simulation *simulation, struct policy *policy)
-{
-    policy_free(atomic_exchange(&simulation->directory.policy, policy));
+    local_store_free(&simulation->local);
+    directory_free(&simulation->directory);
 }
 
 void simulation_import(struct simulation *simulation, struct arena *arena, const Records *records,
                        uint64_t wall_ms, Ration__V1__ImportResult *result)
 {
     struct change change;
-    struct buffer retired = {0};
     change_begin(&change, &simulation->registry, arena, wall_ms);
     import_records(&change, records, result);
-    change_commit(&change, &retired);
-    registry_reclaim(&simulation->registry, &retired);
+    change_commit(&change);
 }
 
 void simulation_advance(struct simulation *simulation, uint64_t at_ms)
@@ -72,7 +66,7 @@ const struct decision *simulation_decide(struct simulation *simulation, struct a
 {
     simulation_advance(simulation, step->at_ms);
     if (++simulation->call_count % CALLS_PER_EXPIRED_SHARD == 0)
-        counters_expire(simulation->store.counters, 1, simulation->clock.manual.steady_ms);
+        counters_expire(simulation->local.counters, 1, simulation->clock.manual.steady_ms);
     const Call *call = step->call ? step->call : message_new(arena, &ration__v1__call__descriptor);
     struct decision *decision = decision_new(&simulation->decider, arena, call, step->action);
     decision->done = do_nothing;

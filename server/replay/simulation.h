@@ -3,14 +3,14 @@
 
 #include "manage/registry.h"
 #include "replay/trace.h"
-#include "store/clock.h"
+#include "store/local.h"
 
 struct simulation {
     struct directory directory;
     struct registry registry;
     struct clock clock;
     unsigned char secret[16];
-    struct store store;
+    struct local_store local;
     struct decider decider;
     uint64_t call_count;
 };
@@ -18,7 +18,6 @@ struct simulation {
 /* Takes over the policy. It may not move after this. */
 void simulation_init(struct simulation *simulation, struct policy *policy);
 void simulation_free(struct simulation *simulation);
-void simulation_reload(struct simulation *simulation, struct policy *policy);
 
 /* Stores the records that are right, as Import would at `wall_ms`. */
 void simulation_import(struct simulation *simulation, struct arena *arena, const Records *records,

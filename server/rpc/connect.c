@@ -1,5 +1,4 @@
-/* Unary RPCs over HTTP/1.1, by the Connect protocol. */
-#include "rpc/exchange.h"
+#include "rpc/connect.h"
 
 #include "base/memory.h"
 #include "base/timestamp.h"
@@ -33,7 +32,7 @@ static void decode_and_handle(struct exchange *exchange)
 {
     struct rpc *rpc = &exchange->rpc;
     struct text body = buffer_text(&exchange->body);
-    if (exchange->deadline_ns && exchange->deadline_ns <= uv_hrtime()) {
+    if (rpc->patience.deadline_ns && rpc->patience.deadline_ns <= uv_hrtime()) {
         rpc_fail_late(rpc);
         return;
     }
@@ -54,7 +53,7 @@ static bool read_timeout(struct exchange *exchange)
     uint64_t timeout_ms;
     if (value.size > TIMEOUT_DIGITS || !text_to_number(value, &timeout_ms))
         return !value.size;
-    exchange->deadline_ns = uv_hrtime() + timeout_ms * NS_PER_MS;
+    exchange->rpc.patience.deadline_ns = uv_hrtime() + timeout_ms * NS_PER_MS;
     return true;
 }
 

@@ -4,6 +4,8 @@
 #include "rpc/headers.h"
 #include "rpc/rpc.h"
 
+#include <sys/queue.h>
+
 struct exchange {
     struct rpc rpc; /* its arena holds everything */
 
@@ -20,7 +22,7 @@ struct exchange {
     void (*handle)(struct exchange *exchange);
     void (*on_response)(struct exchange *exchange); /* may be set while it waits for one */
 
-    uint64_t deadline_ns; /* 0 for none */
+    STAILQ_ENTRY(exchange) link; /* while it waits for another thread */
     bool is_json;
     bool is_gzipped;
     bool is_proven; /* it showed a right to be here, beyond a health check */
@@ -31,20 +33,11 @@ struct exchange {
     struct text reply_body;
 };
 
-/* Call when the headers are in. If it has not answered, read the body and call `handle`. */
-void exchange_begin(struct exchange *exchange);
+/* Calls `handle`, once the body is in. */
+void exchange_run(struct exchange *exchange);
 
 /* Copies both. An empty value adds nothing. */
 void exchange_add_header(struct exchange *exchange, struct text name, struct text value);
 /* The body must last as long as the arena. */
 void exchange_respond(struct exchange *exchange, unsigned status, const char *content_type,
                       struct text body);
-
-/* The handlers. */
-void connect_finish(struct rpc *rpc);
-void connect_begin(struct exchange *exchange);
-void dashboard_respond(struct exchange *exchange, unsigned status);
-void metrics_handle(struct exchange *exchange);
-void forward_auth_handle(struct exchange *exchange);
-void forward_auth_handle_nginx(struct exchange *exchange);
-void forward_auth_handle_logged(struct exchange *exchange);

@@ -4,6 +4,8 @@
 #include "base/memory.h"
 #include "wire/gzip.h"
 
+#include <assert.h>
+
 static const struct {
     const char *name;
     unsigned status;
@@ -50,8 +52,30 @@ const struct method *method_find(const struct method *methods, struct text path)
     return NULL;
 }
 
+void rpc_pin(struct rpc *rpc)
+{
+    if (rpc->lease)
+        return;
+    rpc->lease = engine_lease(rpc->engine);
+    rpc->lease->user_count++;
+}
+
+void rpc_unpin(struct rpc *rpc)
+{
+    lease_release(rpc->lease);
+    rpc->lease = NULL;
+}
+
+void rpc_send(struct rpc *rpc, const void *reply)
+{
+    assert(rpc->method->kind != METHOD_UNARY);
+    rpc->reply = reply;
+    rpc->send(rpc);
+}
+
 void rpc_reply(struct rpc *rpc, const void *reply)
 {
+    assert(reply || rpc->method->kind != METHOD_UNARY);
     rpc->code = RPC_OK;
     rpc->reply = reply;
     rpc->finish(rpc);
@@ -74,15 +98,16 @@ void rpc_fail_late(struct rpc *rpc)
 
 void rpc_fail_unreadable(struct rpc *rpc, enum rpc_code code, const char *problem)
 {
+    rpc_pin(rpc);
     if (rpc->method && rpc->method->refuse)
         rpc->method->refuse(rpc, problem);
     else
         rpc_fail(rpc, code, "%s", problem);
 }
 
-size_t rpc_max_bytes(const struct rpc *rpc)
+size_t method_max_bytes(const struct method *method)
 {
-    enum access access = rpc->method ? rpc->method->access : ACCESS_GATEWAY;
+    enum access access = method ? method->access : ACCESS_GATEWAY;
     return access == ACCESS_OPEN    ? MAX_HEALTH_MESSAGE_BYTES
            : access == ACCESS_ADMIN ? MAX_ADMIN_MESSAGE_BYTES
                                     : MAX_MESSAGE_BYTES;
@@ -90,7 +115,7 @@ size_t rpc_max_bytes(const struct rpc *rpc)
 
 void rpc_fail_oversized(struct rpc *rpc)
 {
-    size_t most = rpc_max_bytes(rpc);
+    size_t most = method_max_bytes(rpc->method);
     rpc_fail_unreadable(rpc, RPC_RESOURCE_EXHAUSTED,
                         arena_printf(&rpc->arena, "the message is larger than %zu %s",
                                      most / (most < MIB ? KIB : MIB), most < MIB ? "KiB" : "MiB"));
@@ -99,13 +124,13 @@ void rpc_fail_oversized(struct rpc *rpc)
 bool rpc_gunzip(struct rpc *rpc, struct text *bytes, enum rpc_code code_if_broken)
 {
     struct buffer plain = {.arena = &rpc->arena};
-    bool is_whole = gunzip(*bytes, rpc_max_bytes(rpc), &plain);
+    bool is_whole = gunzip(*bytes, method_max_bytes(rpc->method), &plain);
     *bytes = buffer_text(&plain);
-    if (plain.size > rpc_max_bytes(rpc))
+    if (plain.size > method_max_bytes(rpc->method))
         rpc_fail_oversized(rpc);
     else if (!is_whole)
         rpc_fail_unreadable(rpc, code_if_broken, "the message is not valid gzip");
-    return is_whole && bytes->size <= rpc_max_bytes(rpc);
+    return is_whole && bytes->size <= method_max_bytes(rpc->method);
 }
 
 struct decision *rpc_new_decision(struct rpc *rpc, const Call *call, enum action action,
@@ -114,5 +139,7 @@ struct decision *rpc_new_decision(struct rpc *rpc, const Call *call, enum action
     struct decision *decision = decision_new(&rpc->engine->decider, &rpc->arena, call, action);
     decision->done = done;
     decision->context = context;
+    decision->patience = &rpc->patience;
+    assert(rpc->lease);
     return decision;
 }

@@ -1,7 +1,7 @@
-/* One RPC, whichever protocol carries it, and the table of methods. */
+/* One request and its reply, whichever protocol carries them. On a stream, each message is one. */
 #pragma once
 
-#include "service/service.h"
+#include "service/engine.h"
 
 /* gRPC's numbers. */
 enum rpc_code {
@@ -23,8 +23,16 @@ struct rpc {
     struct arena arena;
     struct engine *engine;
     const struct method *method;
-    /* Called once, even if the client has gone. It must encode the reply before it returns. */
-    void (*finish)(struct rpc *rpc);
+    struct patience patience;
+    struct lease *lease;
+
+    /* Set by the transport. Both must encode the reply before they return. */
+    void (*finish)(struct rpc *rpc); /* called once, even if the client has gone */
+    void (*send)(struct rpc *rpc);   /* only where replies are a stream */
+
+    /* A handler that would otherwise never finish sets this. It is called when the client cancels
+     * or the server stops, and has to finish the RPC. */
+    void (*interrupt)(struct rpc *rpc);
 
     void *request;
     const void *reply;
@@ -35,8 +43,17 @@ struct rpc {
 
 enum method_kind {
     METHOD_UNARY,
-    METHOD_EACH,  /* streams both ways, and answers each request at once */
-    METHOD_WATCH, /* answers at once, and again when the server stops */
+    METHOD_STREAMS_REPLIES,
+    METHOD_STREAMS_BOTH, /* requests run side by side, and a failed one ends the stream */
+};
+
+/* Where a handler runs. One that may wait has a thread, which only its own kind can hold up. */
+enum method_place {
+    ON_EVENT_LOOP,
+    ON_WRITE_THREAD,
+    ON_LOOKUP_THREAD,
+    ON_BULK_THREAD,
+    METHOD_PLACES,
 };
 
 struct method {
@@ -45,25 +62,31 @@ struct method {
     void (*handle)(struct rpc *rpc);
     enum access access;
     enum method_kind kind;
+    enum method_place runs;
     bool has_no_json; /* our subset of its proto has the same wire form, but not the same JSON */
     enum account_kind account_kind; /* for a handler that serves both holders and orgs */
     /* If set, it answers a request that cannot be read, in place of an error. */
     void (*refuse)(struct rpc *rpc, const char *problem);
 };
 
-/* Both end in a zeroed entry. */
-extern const struct method gateway_methods[];
-extern const struct method admin_methods[];
-
+/* `methods` ends in a zeroed entry. */
 const struct method *method_find(const struct method *methods, struct text path);
 
+/* What it finds in the service lasts from the first of these to the second. A transport pins before
+ * the handler runs, and unpins when it finishes; a handler that stays for long unpins earlier. */
+void rpc_pin(struct rpc *rpc);
+void rpc_unpin(struct rpc *rpc);
+
+/* One reply of a stream, with more to come. */
+void rpc_send(struct rpc *rpc, const void *reply);
+/* Finishes it. On a stream, the reply may be NULL. */
 void rpc_reply(struct rpc *rpc, const void *reply);
 __attribute__((format(printf, 3, 4))) void rpc_fail(struct rpc *rpc, enum rpc_code code,
                                                     const char *format, ...);
 void rpc_fail_unreadable(struct rpc *rpc, enum rpc_code code, const char *problem);
 
-/* The largest request that its method takes. */
-size_t rpc_max_bytes(const struct rpc *rpc);
+/* The largest request that it takes. It may be NULL. */
+size_t method_max_bytes(const struct method *method);
 void rpc_fail_oversized(struct rpc *rpc);
 void rpc_fail_late(struct rpc *rpc);
 

@@ -3,66 +3,94 @@
 #include "base/log.h"
 #include "manage/impact.h"
 
-static void note_failure(struct service *service, const char *lines)
+/* `error` is NULL for a success. */
+static void note_result(struct reloads *reloads, const char *error)
 {
-    pthread_mutex_lock(&service->control);
-    service->reloads.error.size = 0;
-    buffer_add_string(&service->reloads.error, lines);
-    service->reloads.failure_count++;
-    pthread_mutex_unlock(&service->control);
-    log_report(LOG_ERROR, lines);
-    log_error("the policy was not reloaded; version %s stays in force",
-              directory_policy(&service->directory)->version.data);
+    struct reload_status *status = &reloads->status;
+    pthread_mutex_lock(&reloads->lock);
+    arena_free(&reloads->error_arena);
+    status->error = arena_copy(&reloads->error_arena, text_of(error));
+    ++*(error ? &status->failure_count : &status->success_count);
+    if (!error)
+        status->loaded_at_ms = clock_now(reloads->clock).wall_ms;
+    pthread_mutex_unlock(&reloads->lock);
+
+    const char *version = directory_policy(reloads->registry->directory)->version.data;
+    if (error) {
+        log_report(LOG_ERROR, error);
+        log_error("the policy was not reloaded; version %s stays in force", version);
+    } else {
+        log_info("reloaded the policy: version %s", version);
+    }
 }
 
-void reload_note_unfinished(struct service *service)
+void reload_note_unfinished(struct reloads *reloads)
 {
     struct arena arena = {0};
-    note_failure(service, arena_printf(&arena, "%s: error: the file is still being written\n",
-                                       service->policy_path));
+    note_result(reloads, arena_printf(&arena, "%s: error: the file is still being written\n",
+                                      reloads->path));
     arena_free(&arena);
 }
 
-bool reload_fits(struct service *service, const struct policy *policy, struct policy_report *report)
+/* If the stored records fit, it logs the file's values that they hide. */
+static bool fits(struct reloads *reloads, const struct policy *policy, struct policy_report *report)
 {
     struct arena arena = {0};
     struct findings orphans = {.arena = &arena}, hidden = orphans;
-    uint64_t wall_ms = clock_now(&service->clock).wall_ms;
-    impact_orphans(&orphans, &service->directory, policy, wall_ms);
+    uint64_t wall_ms = clock_now(reloads->clock).wall_ms;
+    impact_orphans(&orphans, reloads->registry->directory, policy, wall_ms);
     for (size_t i = 0; i < orphans.count; i++)
-        buffer_printf(&report->lines, "%s: error: %.*s\n", service->policy_path,
+        buffer_printf(&report->lines, "%s: error: %.*s\n", reloads->path,
                       TEXT_ARG(from_wire(orphans.lines[i])));
     if (orphans.count)
         buffer_printf(
             &report->lines,
             "%s: keep what they name in the policy until those stored records are changed\n",
-            service->policy_path);
+            reloads->path);
     else
-        impact_hidden(&hidden, &service->directory, policy, wall_ms);
+        impact_hidden(&hidden, reloads->registry->directory, policy, wall_ms);
     for (size_t i = 0; i < hidden.count; i++)
         log_report(LOG_WARNING, (const char *)hidden.lines[i].data);
     arena_free(&arena);
     return !orphans.count;
 }
 
-void reload_policy(struct service *service, const struct buffer *source,
+bool reloads_start(struct reloads *reloads)
+{
+    struct policy_report report = {0};
+    bool is_fit = fits(reloads, directory_policy(reloads->registry->directory), &report);
+    log_report(LOG_ERROR, buffer_string(&report.lines));
+    buffer_free(&report.lines);
+    reloads->status.loaded_at_ms = clock_now(reloads->clock).wall_ms;
+    return is_fit;
+}
+
+void reloads_free(struct reloads *reloads)
+{
+    arena_free(&reloads->error_arena);
+}
+
+void reload_policy(struct reloads *reloads, const struct buffer *source,
                    struct policy_report *report)
 {
+    struct registry *registry = reloads->registry;
     struct policy *policy =
-        source ? policy_parse(service->policy_path, buffer_text(source), report) : NULL;
-    pthread_mutex_lock(&service->control);
-    if (!policy || !reload_fits(service, policy, report)) {
-        pthread_mutex_unlock(&service->control);
+        source ? policy_parse(reloads->path, buffer_text(source), report) : NULL;
+    pthread_mutex_lock(&registry->writing);
+    bool is_fit = policy && fits(reloads, policy, report);
+    if (is_fit)
+        directory_set_policy(registry->directory, policy);
+    pthread_mutex_unlock(&registry->writing);
+    if (!is_fit)
         policy_free(policy);
-        note_failure(service, buffer_string(&report->lines));
-        return;
-    }
-    struct policy *old = atomic_exchange(&service->directory.policy, policy);
-    service->reloads.error.size = 0;
-    service->reloads.success_count++;
-    service->reloads.loaded_at_ms = clock_now(&service->clock).wall_ms;
-    pthread_mutex_unlock(&service->control);
-    log_info("reloaded the policy: version %s", policy->version.data);
-    service->quiesce(service);
-    policy_free(old);
+    note_result(reloads, is_fit ? NULL : buffer_string(&report->lines));
+}
+
+struct reload_status reloads_status(struct reloads *reloads, struct arena *arena)
+{
+    pthread_mutex_lock(&reloads->lock);
+    struct reload_status status = reloads->status;
+    status.error = arena_copy(arena, status.error);
+    pthread_mutex_unlock(&reloads->lock);
+    return status;
 }

@@ -1,17 +1,38 @@
-/* Replaces the policy in force, and keeps the record of how that went. */
+/* Replaces the policy in force, and keeps the record of how that went. One thread reloads. */
 #pragma once
 
-#include "service/service.h"
+#include "manage/registry.h"
+#include "store/clock.h"
 
-/* Whether the stored records fit the policy; if not, `report` says which do not. If so, it logs the
- * file's values that stored ones hide. The stored records may not change meanwhile. */
-bool reload_fits(struct service *service, const struct policy *policy,
-                 struct policy_report *report);
+struct reload_status {
+    uint64_t loaded_at_ms;
+    uint64_t success_count;
+    uint64_t failure_count;
+    struct text error; /* why the file is not in force; empty if it is */
+};
 
-/* Puts `source` in force, unless it is wrong or does not fit. It is NULL if the file could not be
- * read, which `report` then says. */
-void reload_policy(struct service *service, const struct buffer *source,
+struct reloads {
+    /* Given by the caller, who zeroes the rest. */
+    const char *path;
+    struct registry *registry;
+    const struct clock *clock;
+
+    pthread_mutex_t lock; /* for what follows */
+    struct reload_status status;
+    struct arena error_arena;
+};
+
+/* For the first policy, before other threads run: whether the stored records fit it. It logs those
+ * that do not. */
+bool reloads_start(struct reloads *reloads);
+void reloads_free(struct reloads *reloads);
+
+/* Puts `source` in force, unless it is wrong or does not fit the stored records. It is NULL if the
+ * file could not be read, which `report` then says. */
+void reload_policy(struct reloads *reloads, const struct buffer *source,
                    struct policy_report *report);
-
 /* Notes that the file is still being written. */
-void reload_note_unfinished(struct service *service);
+void reload_note_unfinished(struct reloads *reloads);
+
+/* Any thread. */
+struct reload_status reloads_status(struct reloads *reloads, struct arena *arena);

@@ -1,63 +1,31 @@
-/* What the methods work with: the state that all threads share, and each thread's engine. */
+/* The parts of a running server that its methods work with. All threads share them; each part says
+ * how it may be used, and the server's owner frees them. */
 #pragma once
 
-#include "fleet/replica.h"
-#include "observe/tally.h"
+#include "manage/account_store.h"
+#include "observe/activity.h"
+#include "service/reload.h"
 #include "service/tokens.h"
 #include "store/journal_writer.h"
+#include "store/local.h"
 
 struct service {
-    struct folder folder;
-    struct clock clock;
-    struct store store;
+    struct directory *directory;
+    struct account_store *accounts;
+    struct reloads *reloads;
+    struct store *store;
+    struct local_store *local; /* the store itself, or where it keeps what it has to */
     struct journal_writer *journal;
-    struct directory directory;
-    struct registry registry;
     struct activity *activity;
-    struct replica *replica; /* NULL for a single server */
-    bool refuses_to_guess;
-    uint64_t started_at_ms;
-
-    /* Held to change the directory or its policy, and for what follows. Never while deciding. */
-    pthread_mutex_t control;
-    const char *policy_path;
-    struct reload_record {
-        uint64_t loaded_at_ms;
-        uint64_t success_count;
-        uint64_t failure_count;
-        struct buffer error; /* why the file is not in force; empty if it is */
-    } reloads;
+    struct replica *replica; /* for status and metrics; NULL for a single server */
 
     _Atomic(struct tokens *) tokens; /* lasts as the policy does */
     bool requires_certificates;
+
+    uint64_t started_at_ms;
     atomic_bool is_stopping;
     _Atomic size_t connection_count;
-
+    /* Complete before the first request. */
     struct engine **engines;
     size_t engine_count;
-    /* Returns once every other thread has finished the calls that it had, and so holds nothing that
-     * was replaced before. */
-    void (*quiesce)(struct service *service);
 };
-
-struct engine {
-    struct service *service;
-    struct decider decider;
-    struct tally tally;
-    struct activity_feed *feed;
-};
-
-/* Those that status and metrics describe. */
-const struct counters *service_counters(const struct service *service);
-
-void engine_init(struct engine *engine, struct service *service);
-void engine_free(struct engine *engine);
-
-/* Finishes every call that has been started, unless it waits for Valkey on an event loop. */
-void engine_flush(struct engine *engine);
-/* Counts a finished decision. */
-void engine_observe(struct engine *engine, const struct decision *decision);
-
-/* Returns why the request may not come in, or NULL. */
-const char *engine_check_access(struct engine *engine, enum access access, struct text token,
-                                bool has_certificate);

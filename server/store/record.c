@@ -41,7 +41,7 @@ void record_write_change(struct buffer *out, const struct counter_key *key,
     if (kept)
         end = put_varint(put_integer(end, mark_of(old), BASE_MARK_BYTES), kept);
     end = text_put(end, tail);
-    out->size += (size_t)(end - start);
+    buffer_end_at(out, end);
 }
 
 void record_write(struct buffer *out, const struct counter_key *key, enum counter_class class,

@@ -11,6 +11,7 @@
 #include <errno.h>
 #include <fcntl.h>
 
+#include <assert.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -63,6 +64,7 @@ static char *map_twice(int fd, size_t size)
 
 struct ring *ring_open(const char *path, size_t size)
 {
+    assert((size & (size - 1)) == 0);
     int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (fd < 0)
         return NULL;
@@ -231,6 +233,7 @@ void ring_release(struct ring *ring)
     uint64_t size = ring->drained - ring->released;
     if (!size)
         return;
+    assert(size <= ring->size);
     ring->footer->released = ring->drained;
     char *start = frame_at(ring, ring->released);
     size_t before_end = MIN(size, (size_t)(ring->bytes + ring->size - start));

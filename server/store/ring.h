@@ -7,7 +7,6 @@
 
 #include "base/buffer.h"
 
-#define RING_FILE "ring"
 #define RING_BYTES (32UL << 20)
 
 struct ring;

@@ -6,6 +6,7 @@
 #include "base/bytes.h"
 #include "base/memory.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -243,6 +244,7 @@ struct state table_edit(struct table *table, const struct counter_key *key,
     }
 
     size_t old_size = state_of(slot).bytes.size;
+    assert(edit->kept <= old_size && size <= UINT32_MAX);
     if (size != old_size)
         add_usage(usage, slot->class, (size > 0) - (old_size > 0),
                   cost_bytes(size) - cost_bytes(old_size));

@@ -1,7 +1,8 @@
-#include "valkey/node.h"
+#include "valkey/client.h"
 
 #include "base/memory.h"
 #include "base/timestamp.h"
+#include "valkey/node.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,12 +13,42 @@
 #define FOR_EACH_NODE(node, client) \
     for (struct node * (node) = LIST_FIRST(&(client)->nodes); node; (node) = LIST_NEXT(node, link))
 
+struct valkey {
+    struct node_owner owner;
+    uv_timer_t timer;
+    uint64_t patience_ms;
+
+    LIST_HEAD(, node) nodes;
+    struct node *seed;
+    struct node *owners[LANE_COUNT];
+    bool is_cluster;
+    bool is_map_stale;
+    bool awaits_map;
+    size_t next_asked;
+    char problem[256];
+};
+
+static struct valkey *client_of(const struct node *node)
+{
+    return CONTAINER_OF(node->owner, struct valkey, owner);
+}
+
+static struct node *find_node(struct valkey *client, struct text host, uint16_t port)
+{
+    FOR_EACH_NODE (node, client)
+        if (node->port == port && text_is(host, node->host))
+            return node;
+    struct node *node = node_create(&client->owner, host, port);
+    LIST_INSERT_HEAD(&client->nodes, node, link);
+    return node;
+}
+
 /* A node that names no host means the one that it was reached at. */
 static struct node *find_announced(struct node *teller, struct text host, uint64_t port)
 {
     return text_is(host, "?") || port > UINT16_MAX
                ? NULL
-               : node_find(teller->client, text_or(host, text_of(teller->host)), (uint16_t)port);
+               : find_node(client_of(teller), text_or(host, text_of(teller->host)), (uint16_t)port);
 }
 
 /* `address` is HOST:PORT, where an IPv6 host has no brackets. */
@@ -31,7 +62,7 @@ static struct node *find_at(struct node *teller, struct text address)
                : NULL;
 }
 
-bool client_depends_on(const struct valkey *client, const struct node *node)
+static bool depends_on(const struct valkey *client, const struct node *node)
 {
     for (unsigned lane = 0; lane < LANE_COUNT; lane++)
         if (client->owners[lane] == node)
@@ -48,14 +79,14 @@ static void share_nodes(struct valkey *client)
         if (node && (!lane || node != client->owners[lane - 1]))
             buffer_printf(&nodes, "%s:%u ", node->host, node->port);
     }
-    valkey_target_set_nodes(client->target, buffer_text(&nodes));
+    valkey_target_set_nodes(client->owner.target, buffer_text(&nodes));
     buffer_free(&nodes);
 }
 
 static void try_known_nodes(struct valkey *client)
 {
     struct arena arena = {0};
-    for (struct text rest = valkey_target_nodes(client->target, &arena); text_has(rest, ' ');)
+    for (struct text rest = valkey_target_nodes(client->owner.target, &arena); text_has(rest, ' ');)
         find_at(client->seed, text_take_until(&rest, ' '));
     arena_free(&arena);
 }
@@ -63,7 +94,7 @@ static void try_known_nodes(struct valkey *client)
 static void on_slots(struct request *request, redisReply *reply)
 {
     struct node *node = CONTAINER_OF(request, struct node, slots);
-    struct valkey *client = node->client;
+    struct valkey *client = client_of(node);
     request->done = NULL;
     if (!reply)
         return;
@@ -87,15 +118,15 @@ static void on_slots(struct request *request, redisReply *reply)
 
 static void ask_for_slots(struct node *node)
 {
-    node->client->is_map_stale = false;
+    client_of(node)->is_map_stale = false;
     node->slots.done = on_slots;
     node_send(node, &node->slots);
     link_flush(node->connection);
 }
 
-void client_on_ready(struct node *node, bool is_cluster)
+static void on_ready(struct node *node, bool is_cluster)
 {
-    struct valkey *client = node->client;
+    struct valkey *client = client_of(node);
     if (node != client->seed && !is_cluster)
         return;
     if (is_cluster && !client->is_cluster)
@@ -105,14 +136,23 @@ void client_on_ready(struct node *node, bool is_cluster)
     client->is_cluster = is_cluster;
 }
 
-bool client_redirect(struct node *node, struct request *request, struct text where,
+static void on_failure(struct node *node, const char *cause, bool is_lost)
+{
+    struct valkey *client = client_of(node);
+    if (depends_on(client, node))
+        snprintf(client->problem, sizeof client->problem, "%s:%u: %s", node->host, node->port,
+                 cause);
+    client->is_map_stale |= is_lost;
+}
+
+static bool redirect(struct node *node, struct request *request, struct text where,
                      bool is_for_good)
 {
     text_take_until(&where, ' ');
     struct node *next = find_at(node, where);
     if (next && is_for_good) {
-        node->client->owners[request->lane] = next;
-        node->client->is_map_stale = true;
+        client_of(node)->owners[request->lane] = next;
+        client_of(node)->is_map_stale = true;
     }
     if (!next || !next->connection)
         return false;
@@ -124,8 +164,7 @@ bool client_redirect(struct node *node, struct request *request, struct text whe
 
 static bool is_needed(const struct valkey *client, const struct node *node)
 {
-    return client_depends_on(client, node) || node == client->seed ||
-           !STAILQ_EMPTY(&node->awaited) ||
+    return depends_on(client, node) || node == client->seed || !STAILQ_EMPTY(&node->awaited) ||
            (node->is_ready && uv_hrtime() / NS_PER_MS - node->heard_at_ms < KEEP_UNUSED_NODE_MS);
 }
 
@@ -136,21 +175,21 @@ static bool is_sound(const struct node *node)
 
 static bool can_be_asked(const struct node *node)
 {
-    return node->client->is_cluster && is_sound(node) && !node->slots.done;
+    return client_of(node)->is_cluster && is_sound(node) && !node->slots.done;
 }
 
 /* Each time from another node, since one that is cut off has an old map. */
 static void refresh_map(struct valkey *client)
 {
     size_t count = 0;
-    FOR_EACH_NODE(node, client)
-    count += can_be_asked(node);
+    FOR_EACH_NODE (node, client)
+        count += can_be_asked(node);
     if (!count)
         try_known_nodes(client);
     size_t chosen = count ? client->next_asked++ % count : 0;
-    FOR_EACH_NODE(node, client)
-    if (can_be_asked(node) && chosen-- == 0)
-        ask_for_slots(node);
+    FOR_EACH_NODE (node, client)
+        if (can_be_asked(node) && chosen-- == 0)
+            ask_for_slots(node);
 }
 
 static void on_tick(uv_timer_t *timer)
@@ -176,11 +215,12 @@ static void on_tick(uv_timer_t *timer)
 struct valkey *valkey_open(uv_loop_t *loop, struct valkey_target *target, uint64_t patience_ms)
 {
     struct valkey *client = must(malloc(sizeof *client));
-    *client = (struct valkey){.loop = loop, .target = target, .patience_ms = patience_ms};
+    *client =
+        (struct valkey){{loop, target, on_ready, on_failure, redirect}, .patience_ms = patience_ms};
     uv_timer_init(loop, &client->timer);
     client->timer.data = client;
     uv_timer_start(&client->timer, on_tick, VALKEY_TICK_MS, VALKEY_TICK_MS);
-    client->seed = node_find(client, text_of(target->host), target->port);
+    client->seed = find_node(client, text_of(target->host), target->port);
     return client;
 }
 
@@ -202,8 +242,7 @@ void valkey_close(struct valkey *client)
 void valkey_revive(struct valkey *client)
 {
     client->awaits_map = client->is_cluster;
-    FOR_EACH_NODE(node, client)
-    {
+    FOR_EACH_NODE (node, client) {
         if (!node->is_ready)
             node_restart(node);
         else if (client->is_cluster && !node->slots.done)
@@ -214,18 +253,18 @@ void valkey_revive(struct valkey *client)
 /* With a map, only its own nodes are worth waiting for. */
 static bool is_connecting(const struct valkey *client)
 {
-    FOR_EACH_NODE(node, client)
-    if (!node->failure_count && (client->owners[0] && !client->awaits_map
-                                     ? !node->is_ready && client_depends_on(client, node)
-                                     : !node->is_ready || node->slots.done))
-        return true;
+    FOR_EACH_NODE (node, client)
+        if (!node->failure_count &&
+            (client->owners[0] && !client->awaits_map ? !node->is_ready && depends_on(client, node)
+                                                      : !node->is_ready || node->slots.done))
+            return true;
     return false;
 }
 
 void valkey_await(struct valkey *client)
 {
     for (bool is_first = true; is_connecting(client);) {
-        uv_run(client->loop, UV_RUN_ONCE);
+        uv_run(client->owner.loop, UV_RUN_ONCE);
         if (is_first && client->seed->failure_count && !client->owners[0]) {
             is_first = false;
             try_known_nodes(client);
@@ -270,14 +309,14 @@ void valkey_send(struct valkey *client, struct request *request)
 
 void valkey_flush(struct valkey *client)
 {
-    FOR_EACH_NODE(node, client)
-    if (node->connection && link_output(node->connection)->size)
-        link_flush(node->connection);
+    FOR_EACH_NODE (node, client)
+        if (node->connection && link_output(node->connection)->size)
+            link_flush(node->connection);
 }
 
 void valkey_read(struct valkey *client)
 {
-    FOR_EACH_NODE(node, client)
-    if (!STAILQ_EMPTY(&node->awaited))
-        link_read(node->connection);
+    FOR_EACH_NODE (node, client)
+        if (!STAILQ_EMPTY(&node->awaited))
+            link_read(node->connection);
 }

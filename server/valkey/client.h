@@ -7,9 +7,6 @@
 
 #include <uv.h>
 
-/* How often it tries a lost node again. */
-#define VALKEY_TICK_MS 50
-
 struct valkey;
 
 /* A node that owes a reply for `patience_ms` counts as lost. */

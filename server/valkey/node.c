@@ -23,9 +23,11 @@ void node_send(struct node *node, struct request *request)
 {
     if (STAILQ_EMPTY(&node->awaited))
         node->heard_at_ms = now_ms();
+    bool may_go = node->is_ready || request == &node->hello || request == &node->select;
+    struct buffer *out = may_go ? link_output(node->connection) : &node->held_back;
     if (request->awaits_asking)
-        buffer_add(link_output(node->connection), TEXT("*1\r\n$6\r\nASKING\r\n"));
-    request_write(request, link_output(node->connection));
+        buffer_add(out, TEXT("*1\r\n$6\r\nASKING\r\n"));
+    request_write(request, out);
     STAILQ_INSERT_TAIL(&node->awaited, request, link);
 }
 
@@ -35,29 +37,20 @@ static void disconnect(struct node *node)
         link_close(node->connection);
     node->connection = NULL;
     node->is_ready = false;
+    buffer_free(&node->held_back);
     for (struct request *request; (request = STAILQ_FIRST(&node->awaited));) {
         STAILQ_REMOVE_HEAD(&node->awaited, link);
         request->done(request, NULL);
     }
 }
 
-static void note_cause(struct node *node, const char *cause)
-{
-    struct valkey *client = node->client;
-    if (client_depends_on(client, node))
-        snprintf(client->problem, sizeof client->problem, "%s:%u: %s", node->host, node->port,
-                 cause);
-}
-
 void node_drop(struct node *node, const char *cause)
 {
-    struct valkey *client = node->client;
-    note_cause(node, cause);
+    node->owner->on_failure(node, cause, true);
     if (node->is_ready)
         log_warning("cannot use Valkey at %s:%u: %s", node->host, node->port, cause);
     node->attempt += !node->is_ready;
     node->failure_count++;
-    client->is_map_stale = true;
     disconnect(node);
 }
 
@@ -72,7 +65,7 @@ void node_restart(struct node *node)
 static void on_failure(void *context, const char *cause)
 {
     struct node *node = context;
-    note_cause(node, cause);
+    node->owner->on_failure(node, cause, false);
     if (!node->is_ready || now_ms() - node->opened_at_ms < VALKEY_TICK_MS)
         node_drop(node, cause);
     else
@@ -86,7 +79,7 @@ static bool sends_again(struct node *node, struct request *request, struct text 
         return false;
     bool has_moved = text_take_prefix(&error, "MOVED ");
     if (has_moved || text_take_prefix(&error, "ASK "))
-        return client_redirect(node, request, error, has_moved);
+        return node->owner->redirect(node, request, error, has_moved);
     if (!text_take_prefix(&error, "NOSCRIPT"))
         return false;
     request->sends_source = true;
@@ -135,38 +128,47 @@ static struct text hello_field(const redisReply *reply, const char *name)
     return TEXT("");
 }
 
+static void become_ready(struct node *node)
+{
+    node->is_ready = true;
+    node->failure_count = 0;
+    buffer_add(link_output(node->connection), buffer_text(&node->held_back));
+    buffer_free(&node->held_back);
+    node->owner->on_ready(node, node->is_cluster);
+    link_flush(node->connection);
+}
+
 static void on_hello(struct request *request, redisReply *reply)
 {
     struct node *node = CONTAINER_OF(request, struct node, hello);
     if (!reply)
         return;
-    bool is_cluster = text_is(hello_field(reply, "mode"), "cluster");
+    node->is_cluster = text_is(hello_field(reply, "mode"), "cluster");
     if (text_is(hello_field(reply, "mode"), "sentinel")) {
         node_drop(node, "it is a Sentinel; name an endpoint that leads to the primary");
-    } else if (!is_cluster && text_is(hello_field(reply, "role"), "replica")) {
+    } else if (!node->is_cluster && text_is(hello_field(reply, "role"), "replica")) {
         node_drop(node, "it is a read-only replica; name the primary");
-    } else {
-        node->is_ready = true;
-        node->failure_count = 0;
-        client_on_ready(node, is_cluster);
+    } else if (!node->owner->target->database) {
+        become_ready(node);
     }
     freeReplyObject(reply);
 }
 
 static void on_selected(struct request *request, redisReply *reply)
 {
-    (void)request;
+    if (reply)
+        become_ready(CONTAINER_OF(request, struct node, select));
     freeReplyObject(reply);
 }
 
 void node_connect(struct node *node)
 {
-    struct valkey *client = node->client;
+    const struct node_owner *owner = node->owner;
     node->opened_at_ms = now_ms();
-    node->connection = link_open(client->loop, client->target, node->host, node->port,
-                                 node->attempt, (struct link_events){on_reply, on_failure, node});
+    node->connection = link_open(owner->loop, owner->target, node->host, node->port, node->attempt,
+                                 (struct link_events){on_reply, on_failure, node});
     node_send(node, &node->hello);
-    if (client->target->database)
+    if (owner->target->database)
         node_send(node, &node->select);
 }
 
@@ -187,19 +189,13 @@ static void write_greetings(struct node *node, const struct valkey_target *targe
     request_add(&node->slots, TEXT("SLOTS"));
 }
 
-struct node *node_find(struct valkey *client, struct text host, uint16_t port)
+struct node *node_create(struct node_owner *owner, struct text host, uint16_t port)
 {
-    struct node *node = LIST_FIRST(&client->nodes);
-    while (node && !(node->port == port && text_is(host, node->host)))
-        node = LIST_NEXT(node, link);
-    if (node)
-        return node;
-    node = must(malloc(sizeof *node));
+    struct node *node = must(malloc(sizeof *node));
     *node =
-        (struct node){.client = client, .host = must(strndup(host.data, host.size)), .port = port};
+        (struct node){.owner = owner, .host = must(strndup(host.data, host.size)), .port = port};
     STAILQ_INIT(&node->awaited);
-    LIST_INSERT_HEAD(&client->nodes, node, link);
-    write_greetings(node, client->target);
+    write_greetings(node, owner->target);
     node_connect(node);
     return node;
 }

@@ -2,20 +2,38 @@
  * replies on it. For client.c alone. */
 #pragma once
 
-#include "valkey/client.h"
 #include "valkey/link.h"
+#include "valkey/request.h"
+
+/* How often a lost node is tried again. */
+#define VALKEY_TICK_MS 50
+
+struct node;
+
+/* What the nodes of one client share. */
+struct node_owner {
+    uv_loop_t *loop;
+    struct valkey_target *target;
+    void (*on_ready)(struct node *node, bool is_cluster);
+    void (*on_failure)(struct node *node, const char *cause, bool is_lost);
+    /* `where` is "SLOT HOST:PORT". False if the request did not go out again. */
+    bool (*redirect)(struct node *node, struct request *request, struct text where,
+                     bool is_for_good);
+};
 
 struct node {
     LIST_ENTRY(node) link;
-    struct valkey *client;
+    struct node_owner *owner;
     char *host;
     uint16_t port;
 
     struct link *connection; /* NULL between attempts */
     STAILQ_HEAD(, request) awaited;
+    struct buffer held_back; /* until it is logged in to the right database */
     struct request hello;
     struct request select;
     struct request slots; /* in flight while it has a `done` */
+    bool is_cluster;
     bool is_ready;
     unsigned attempt;
     unsigned failure_count; /* since it was last ready */
@@ -23,24 +41,8 @@ struct node {
     uint64_t heard_at_ms; /* or when it began to owe a reply */
 };
 
-struct valkey {
-    uv_loop_t *loop;
-    uv_timer_t timer;
-    struct valkey_target *target;
-    uint64_t patience_ms;
-
-    LIST_HEAD(, node) nodes;
-    struct node *seed;
-    struct node *owners[LANE_COUNT];
-    bool is_cluster;
-    bool is_map_stale;
-    bool awaits_map;
-    size_t next_asked;
-    char problem[256];
-};
-
-/* Opens a link to it, if it is new. */
-struct node *node_find(struct valkey *client, struct text host, uint16_t port);
+/* Opens a link to it. */
+struct node *node_create(struct node_owner *owner, struct text host, uint16_t port);
 void node_free(struct node *node);
 
 void node_connect(struct node *node);
@@ -51,10 +53,3 @@ void node_drop(struct node *node, const char *cause);
 void node_send(struct node *node, struct request *request);
 /* How long it has owed a reply without sending any. */
 uint64_t node_silence_ms(const struct node *node);
-
-/* What a node asks and tells the client. */
-bool client_depends_on(const struct valkey *client, const struct node *node);
-void client_on_ready(struct node *node, bool is_cluster);
-/* `where` is "SLOT HOST:PORT". False if it is not. */
-bool client_redirect(struct node *node, struct request *request, struct text where,
-                     bool is_for_good);

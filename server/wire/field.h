@@ -3,11 +3,21 @@
 
 #include "wire/message.h"
 
-/* The build turns each map into a list of these. */
+/* A map is a list of pairs of this shape. protobuf-c keeps no other sign of one, so a test sees to
+ * it that no other list in our protos has it. */
 static inline bool field_is_map(const ProtobufCFieldDescriptor *field)
 {
-    return field->type == PROTOBUF_C_TYPE_MESSAGE &&
-           strstr(((const ProtobufCMessageDescriptor *)field->descriptor)->short_name, "Entry");
+    if (field->type != PROTOBUF_C_TYPE_MESSAGE || field->label != PROTOBUF_C_LABEL_REPEATED)
+        return false;
+    const ProtobufCMessageDescriptor *entry = field->descriptor;
+    return entry->n_fields == 2 && strcmp(entry->fields[0].name, "key") == 0 &&
+           strcmp(entry->fields[1].name, "value") == 0;
+}
+
+static inline bool field_is_signed(const ProtobufCFieldDescriptor *field)
+{
+    return field->type == PROTOBUF_C_TYPE_INT32 || field->type == PROTOBUF_C_TYPE_SINT32 ||
+           field->type == PROTOBUF_C_TYPE_INT64 || field->type == PROTOBUF_C_TYPE_SINT64;
 }
 
 static inline void *field_value(const void *message, const ProtobufCFieldDescriptor *field)
@@ -30,6 +40,8 @@ static inline size_t field_size(const ProtobufCFieldDescriptor *field)
     case PROTOBUF_C_TYPE_MESSAGE:
         return sizeof(void *);
     case PROTOBUF_C_TYPE_UINT64:
+    case PROTOBUF_C_TYPE_INT64:
+    case PROTOBUF_C_TYPE_SINT64:
         return sizeof(uint64_t);
     default:
         return sizeof(uint32_t);

@@ -5,6 +5,7 @@
 #include "base/suggest.h"
 #include "wire/field.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <stdlib.h>
 
@@ -52,21 +53,52 @@ static bool real_to_integer(double real, uint64_t *number)
     return (double)*number == real;
 }
 
-bool json_to_integer(const json_t *json, uint64_t *number)
+/* A number, or a string that holds one. */
+static bool read_magnitude(const json_t *json, uint64_t *number, bool *is_negative)
 {
+    *is_negative = json_number_value(json) < 0;
     if (json_is_integer(json)) {
-        *number = (uint64_t)json_integer_value(json);
-        return json_integer_value(json) >= 0;
+        uint64_t bits = (uint64_t)json_integer_value(json);
+        *number = *is_negative ? -bits : bits;
+        return true;
     }
     if (json_is_real(json))
-        return real_to_integer(json_real_value(json), number);
+        return real_to_integer(*is_negative ? -json_real_value(json) : json_real_value(json),
+                               number);
     struct text text = {json_string_value(json), json_string_length(json)};
+    *is_negative = text_take_prefix(&text, "-");
     struct text rest = text;
     if (!text_take_while(&rest, DIGITS).size || !rest.size)
         return text_to_number(text, number);
     char *end;
     text_take_while(&rest, DIGITS ".eE+-");
     return !rest.size && real_to_integer(strtod(text.data, &end), number) && !*end;
+}
+
+bool json_to_integer(const json_t *json, uint64_t *number)
+{
+    bool is_negative;
+    return read_magnitude(json, number, &is_negative) && !is_negative;
+}
+
+static bool read_integer(struct reading *reading, const ProtobufCFieldDescriptor *field,
+                         const json_t *json, const struct trail *trail, void *value)
+{
+    bool is_signed = field_is_signed(field), is_negative;
+    size_t bits = 8 * field_size(field) - is_signed;
+    uint64_t number, most = UINT64_MAX >> (64 - bits);
+    if (!read_magnitude(json, &number, &is_negative) || (is_negative && !is_signed) ||
+        number > most + is_negative)
+        return fail(reading, trail,
+                    arena_printf(reading->arena, "expected a whole number from %s to 2^%zu - 1",
+                                 is_signed ? arena_printf(reading->arena, "-2^%zu", bits) : "0",
+                                 bits));
+    number = is_negative ? -number : number;
+    if (field_size(field) == sizeof number)
+        *(uint64_t *)value = number;
+    else
+        *(uint32_t *)value = (uint32_t)number;
+    return true;
 }
 
 static bool read_enum(struct reading *reading, const ProtobufCEnumDescriptor *descriptor,
@@ -89,7 +121,6 @@ static void *read_message(struct reading *reading, const ProtobufCMessageDescrip
 static bool read_value(struct reading *reading, const ProtobufCFieldDescriptor *field, json_t *json,
                        const struct trail *trail, void *value)
 {
-    uint64_t number;
     switch (field->type) {
     case PROTOBUF_C_TYPE_BYTES:
         if (!json_is_string(json))
@@ -105,14 +136,8 @@ static bool read_value(struct reading *reading, const ProtobufCFieldDescriptor *
     case PROTOBUF_C_TYPE_MESSAGE:
         *(void **)value = read_message(reading, field->descriptor, json, trail);
         return *(void **)value;
-    case PROTOBUF_C_TYPE_UINT64:
-        return json_to_integer(json, value) ||
-               fail(reading, trail, "expected a whole number from 0 to 2^64 - 1");
     default:
-        if (!json_to_integer(json, &number) || number > UINT32_MAX)
-            return fail(reading, trail, "expected a whole number from 0 to 2^32 - 1");
-        *(uint32_t *)value = (uint32_t)number;
-        return true;
+        return read_integer(reading, field, json, trail, value);
     }
 }
 
@@ -202,6 +227,7 @@ static void *read_message(struct reading *reading, const ProtobufCMessageDescrip
     }
     void *message = message_new(reading->arena, descriptor);
     uint64_t seen = 0;
+    assert(descriptor->n_fields <= 8 * sizeof seen);
     const char *key;
     json_t *member;
     json_object_foreach (json, key, member) {

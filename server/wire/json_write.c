@@ -12,6 +12,14 @@ static void write_string(struct buffer *out, struct text text)
     buffer_add_char(out, '"');
 }
 
+static void write_signed(struct buffer *out, int64_t number)
+{
+    if (number < 0)
+        buffer_add_char(out, '-');
+    buffer_add_number(out,
+                      MIN(number < 0 ? -(uint64_t)number : (uint64_t)number, MAX_EXACT_NUMBER));
+}
+
 static void write_value(struct buffer *out, const ProtobufCFieldDescriptor *field,
                         const void *value)
 {
@@ -29,6 +37,13 @@ static void write_value(struct buffer *out, const ProtobufCFieldDescriptor *fiel
     case PROTOBUF_C_TYPE_UINT64:
         buffer_add_number(out, MIN(*(const uint64_t *)value, MAX_EXACT_NUMBER));
         break;
+    case PROTOBUF_C_TYPE_INT64:
+    case PROTOBUF_C_TYPE_SINT64:
+        write_signed(out, *(const int64_t *)value);
+        break;
+    case PROTOBUF_C_TYPE_UINT32:
+        buffer_add_number(out, *(const uint32_t *)value);
+        break;
     default:
         named = field->descriptor
                     ? protobuf_c_enum_descriptor_get_value(field->descriptor, *(const int *)value)
@@ -36,7 +51,7 @@ static void write_value(struct buffer *out, const ProtobufCFieldDescriptor *fiel
         if (named)
             write_string(out, text_of(named->name));
         else
-            buffer_add_number(out, *(const uint32_t *)value);
+            write_signed(out, *(const int32_t *)value);
     }
 }
 
@@ -83,7 +98,7 @@ static void write_key(struct buffer *out, const char *name)
         *end++ = (char)(*name == '_' ? *++name - 'a' + 'A' : *name);
     *end++ = '"';
     *end++ = ':';
-    out->size += (size_t)(end - start);
+    buffer_end_at(out, end);
 }
 
 void json_encode(struct buffer *out, const void *message)

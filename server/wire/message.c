@@ -50,7 +50,7 @@ void message_encode_within(struct buffer *out, const void *message, size_t most_
 #endif
     char *room =
         buffer_room(out, most_bytes ? most_bytes : protobuf_c_message_get_packed_size(message));
-    out->size += protobuf_c_message_pack(message, (uint8_t *)room);
+    buffer_end_at(out, room + protobuf_c_message_pack(message, (uint8_t *)room));
 }
 
 void message_encode(struct buffer *out, const void *message)

@@ -1,4 +1,6 @@
 /* libFuzzer targets for each parser. RATION_FUZZ names the one to run; tests/fuzz/run sets it. */
+#include "api/methods.h"
+#include "api/router.h"
 #include "base/memory.h"
 #include "base/timestamp.h"
 #include "input/account_file.h"
@@ -7,7 +9,6 @@
 #include "policy/rate_text.h"
 #include "policy/tzif.h"
 #include "replay/simulation.h"
-#include "rpc/exchange.h"
 #include "store/record.h"
 #include "wire/json.h"
 
@@ -53,7 +54,7 @@ static void fuzz_policy(struct arena *arena, struct text input)
         TEXT("192.0.2.1 - alice [01/Jan/2027:00:00:00 +0000] \"POST /v1/runs HTTP/1.1\" 200 1"),
         &step);
     CHECK(simulation_decide(&simulation, arena, &step)->reply.status);
-    simulation_reload(&simulation, policy);
+    directory_set_policy(&simulation.directory, policy);
 }
 
 static void fuzz_rate(struct arena *arena, struct text input)
@@ -127,7 +128,7 @@ static void fuzz_grpc(struct arena *arena, struct text input)
 {
     static struct grpc_pool *pool;
     if (!pool)
-        pool = grpc_pool_create(&engine);
+        pool = grpc_pool_create(&engine, gateway_methods);
     struct grpc_session *session = grpc_session_create(pool, NULL);
     size_t step = input.size ? 1 + 4 * (size_t)(unsigned char)input.data[0] : 1;
     bool is_open = true;
@@ -136,7 +137,9 @@ static void fuzz_grpc(struct arena *arena, struct text input)
         is_open =
             grpc_session_receive(
                 session, &(struct grpc_input){{input.data, MIN(step, input.size)}, 1, false}) >= 0;
-        engine_flush(&engine);
+        do
+            engine_flush(&engine);
+        while (grpc_pool_resume(pool));
         is_open &= grpc_session_send(session, &(struct buffer){.arena = arena}, 4096);
     }
     grpc_session_announce_stop(session);
@@ -157,8 +160,8 @@ static void fuzz_forward_auth(struct arena *arena, struct text input)
         struct text name = text_take_until(&value, ':');
         headers_add(arena, &exchange.headers, name, value);
     }
-    exchange_begin(&exchange);
-    exchange.handle(&exchange);
+    router_begin(&exchange);
+    exchange_run(&exchange);
     engine_flush(&engine);
     CHECK(exchange.status >= 200 && exchange.status < 500);
     for (size_t i = 0; i < exchange.reply_headers.count; i++)
@@ -299,11 +302,11 @@ int LLVMFuzzerInitialize(const int *argc, char ***argv)
     static struct tokens no_tokens;
     simulation_init(&simulation, parse_policy(text_of(policy_text)));
     simulation_advance(&simulation, NOW_MS);
-    service.directory.policy = simulation.directory.policy;
-    service.store = simulation.store;
+    service.directory = &simulation.directory;
+    service.store = &simulation.local.store;
     service.tokens = &no_tokens;
     service.activity = must(activity_start(scratch_folder, &simulation.clock, 1 << 20, 1 << 20));
-    engine_init(&engine, &service);
+    engine_init(&engine, &service, store_open(service.store, NULL));
     return 0;
 }
 
@@ -313,9 +316,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     target(&arena, (struct text){(const char *)data, size});
     arena_free(&arena);
     /* So that a finding depends on one input alone. */
-    if (target == fuzz_trace || counters_total_bytes(simulation.store.counters)) {
-        counters_free(simulation.store.counters);
-        service.store.counters = simulation.store.counters = counters_create(INT64_MAX);
+    if (target == fuzz_trace || counters_total_bytes(simulation.local.counters)) {
+        counters_free(simulation.local.counters);
+        simulation.local.counters = counters_create(INT64_MAX);
     }
     return 0;
 }

@@ -16,13 +16,15 @@
 
 static struct simulation simulation;
 static struct fleet fleets[REPLICAS];
-static struct fleet_session *sessions[REPLICAS];
+static struct store_session *sessions[REPLICAS];
 
 static void decide(struct arena *arena, const struct trace_step *step)
 {
     static size_t turn;
-    simulation.decider.session.delegate = fleet_session_delegate(sessions[turn++ % REPLICAS]);
+    struct store_session *own = simulation.decider.session;
+    simulation.decider.session = sessions[turn++ % REPLICAS];
     const struct decision *decision = simulation_decide(&simulation, arena, step);
+    simulation.decider.session = own;
     struct buffer line = {.arena = arena};
     if (decision->problem || decision->reply.degraded)
         rpc_write_error(&line, RPC_INVALID_ARGUMENT,
@@ -43,21 +45,21 @@ int main(int argc, char **argv)
         return 2;
     simulation_init(&simulation, policy_file_load(argv[3], false));
     for (size_t i = 0; i < REPLICAS; i++) {
-        fleet_init(&fleets[i], &target, 60000, &simulation.store, INT64_MAX);
-        sessions[i] = fleet_session_open_blocking(&fleets[i]);
+        fleet_init(&fleets[i], &target, 60000, &simulation.local, INT64_MAX);
+        sessions[i] = store_open(fleet_store(&fleets[i]), NULL);
     }
     const char *folder = dirname(argv[3]);
     struct trace_step step;
     for (struct text line; lines_next(&lines, &line) && !trace_step_parse(&arena, line, &step);) {
         if (step.policy.size)
-            simulation_reload(
-                &simulation,
+            directory_set_policy(
+                &simulation.directory,
                 policy_file_load(arena_printf(&arena, "%s/%s", folder, step.policy.data), false));
         else
             decide(&arena, &step);
     }
     for (size_t i = 0; i < REPLICAS; i++) {
-        fleet_session_close(sessions[i]);
+        store_close(sessions[i]);
         fleet_free(&fleets[i]);
     }
     simulation_free(&simulation);

@@ -7,28 +7,19 @@ import subprocess
 
 from harness import CLEAN_ENVIRONMENT, ROOT, eventually, free_port, need, run
 
-LAYERS = [
-    "base",
-    "wire",
-    "limit",
-    "valkey",
-    "policy",
-    "directory",
-    "store",
-    "decide",
-    "observe",
-    "manage",
-    "fleet",
-    "api",
-    "net",
-    "cli",
-]
-
 
 def test_a_folder_includes_only_those_before_it():
-    for path in (ROOT / "server").glob("*/*.[ch]"):
-        for folder in re.findall(r'#include "(\w+)/', path.read_text()):
-            assert LAYERS.index(folder) <= LAYERS.index(path.parent.name), path
+    layers = re.findall(r"^\| `([\w/]+)` \|", (ROOT / "docs/architecture.md").read_text(), re.M)
+    for path in (ROOT / "server").rglob("*.[ch]"):
+        own = layers.index(str(path.parent.relative_to(ROOT / "server")))
+        for folder in re.findall(r'#include "([\w/]+)/\w+\.h', path.read_text()):
+            assert layers.index(folder) <= own, path
+
+
+def test_the_core_does_not_know_of_replicas():
+    for folder in "store", "decide", "observe", "manage", "net":
+        for path in (ROOT / "server" / folder).iterdir():
+            assert not re.search("replica|fleet|valkey", path.read_text(), re.I), path
 
 
 def test_the_docs_list_every_bound_with_its_value():

@@ -161,7 +161,7 @@ static void change_numbers(struct world *world)
     uint64_t period_ms =
         world->numbers.kind == BUCKET ? 1 + below(100000) : world->numbers.period_ms;
     world->numbers = random_numbers(world->numbers.kind, period_ms);
-    simulation_reload(&world->simulation, policy_of(world));
+    directory_set_policy(&world->simulation.directory, policy_of(world));
 }
 
 static void wait_as_told(struct world *world)
@@ -195,7 +195,7 @@ static void change_and_change_back(struct world *world)
     change_numbers(world);
     assert_int_equal(left(world, 0), world->numbers.capacity - MIN(spent, world->numbers.capacity));
     world->numbers = first;
-    simulation_reload(&world->simulation, policy_of(world));
+    directory_set_policy(&world->simulation.directory, policy_of(world));
     assert_int_equal(left(world, 0), first.capacity - spent);
 }
 

@@ -18,12 +18,6 @@
 
 EMBED_FILE(account_sync_source, EMBEDDED_FILE)
 
-void account_sync_init(struct account_sync *sync)
-{
-    sync->script = script_of(account_sync_source());
-    sync->reading = 1;
-}
-
 static void start_over(struct account_sync *sync)
 {
     sync->position = (struct stream_position){{0}};
@@ -31,9 +25,8 @@ static void start_over(struct account_sync *sync)
     sync->change_count = 0;
 }
 
-/* With `control` held. False once it has reached the end. */
-static bool merge_entries(struct account_sync *sync, const redisReply *entries,
-                          struct buffer *retired)
+/* With `writing` held. False once it has reached the end. */
+static bool merge_entries(struct account_sync *sync, const redisReply *entries)
 {
     bool is_resumed = *sync->position.id;
     if (is_resumed &&
@@ -49,7 +42,7 @@ static bool merge_entries(struct account_sync *sync, const redisReply *entries,
         if (changes) {
             sync->change_count =
                 changes->n_changes + (changes->starts_snapshot ? 0 : sync->change_count);
-            merge_changes(sync->registry, changes, sync->reading, retired);
+            merge_changes(sync->store.registry, changes, sync->reading);
         }
         sync->position = stream_entry_position(reply_at(entries, i));
         arena_free(&arena);
@@ -57,33 +50,20 @@ static bool merge_entries(struct account_sync *sync, const redisReply *entries,
     return entries->elements == ENTRIES_PER_READ;
 }
 
-static void reclaim(struct account_sync *sync, struct buffer *retired)
-{
-    sync->quiesce(sync->context);
-    pthread_mutex_lock(sync->control);
-    registry_reclaim(sync->registry, retired);
-    pthread_mutex_unlock(sync->control);
-}
-
-/* `control` is not held while it waits for Valkey, so a writer may get there first. */
+/* `writing` is not held while it waits for Valkey, so a writer may get there first. */
 static const char *catch_up(struct account_sync *sync, struct blocking *valkey)
 {
     for (bool has_more = true; has_more;) {
-        pthread_mutex_lock(sync->control);
+        pthread_mutex_lock(&sync->store.registry->writing);
         struct stream_position from = sync->position;
-        pthread_mutex_unlock(sync->control);
+        pthread_mutex_unlock(&sync->store.registry->writing);
         const redisReply *entries =
             stream_read(valkey, DIRECTORY_KEY, &from, false, ENTRIES_PER_READ);
         if (!entries)
             return valkey_problem(valkey->client);
-        struct buffer retired = {0};
-        pthread_mutex_lock(sync->control);
-        has_more =
-            strcmp(from.id, sync->position.id) != 0 || merge_entries(sync, entries, &retired);
-        registry_save(sync->registry);
-        pthread_mutex_unlock(sync->control);
-        if (entries->elements > 1)
-            reclaim(sync, &retired);
+        pthread_mutex_lock(&sync->store.registry->writing);
+        has_more = strcmp(from.id, sync->position.id) != 0 || merge_entries(sync, entries);
+        pthread_mutex_unlock(&sync->store.registry->writing);
     }
     return NULL;
 }
@@ -94,8 +74,7 @@ static const char *append(struct account_sync *sync, struct blocking *valkey, ui
     struct arena arena = {0};
     struct request request = {HOME_LANE, .script = &sync->script};
     Ration__V1__Identity identity = RATION__V1__IDENTITY__INIT;
-    identity.secret =
-        to_wire((struct text){(const char *)sync->fleet->store->secret, SECRET_BYTES});
+    identity.secret = to_wire((struct text){(const char *)sync->fleet->store.secret, SECRET_BYTES});
     identity.steady_shift_ms = sync->fleet->steady_shift_ms;
     request_add_number(&request, 3);
     request_add_key(&request, HOME_LANE, DIRECTORY_KEY);
@@ -129,51 +108,88 @@ static const char *take_lock(struct blocking *valkey, uint64_t token)
     return "other replicas keep writing to the directory";
 }
 
-/* With `control` held. */
-static bool merge_the_rest(struct account_sync *sync, struct blocking *valkey,
-                           struct buffer *retired)
+/* With `writing` held. */
+static bool merge_the_rest(struct account_sync *sync, struct blocking *valkey)
 {
     const redisReply *entries;
     do
         entries = stream_read(valkey, DIRECTORY_KEY, &sync->position, false, ENTRIES_PER_READ);
-    while (entries && merge_entries(sync, entries, retired));
+    while (entries && merge_entries(sync, entries));
     return entries;
 }
 
-const char *account_sync_lock(struct account_sync *sync, struct blocking *valkey, uint64_t *token,
-                              struct buffer *retired)
+/* One writer in the fleet at a time. Unless it fails, it then holds `writing`, and has caught up.
+ */
+static const char *lock_fleet(struct account_sync *sync, struct blocking *valkey, uint64_t *token)
 {
     *token = random_number() | 1;
     const char *problem = take_lock(valkey, *token);
     if (problem)
         return problem;
-    pthread_mutex_lock(sync->control);
-    if (merge_the_rest(sync, valkey, retired))
+    pthread_mutex_lock(&sync->store.registry->writing);
+    if (merge_the_rest(sync, valkey))
         return NULL;
-    pthread_mutex_unlock(sync->control);
+    pthread_mutex_unlock(&sync->store.registry->writing);
     return valkey_problem(valkey->client);
 }
 
-const char *account_sync_commit(struct account_sync *sync, struct blocking *valkey, uint64_t token,
-                                struct change *change, struct buffer *retired)
+static const char *begin(struct account_store *store, struct arena *arena)
 {
+    struct account_sync *sync = CONTAINER_OF(store, struct account_sync, store);
+    pthread_mutex_lock(&sync->admin_lock);
+    const char *problem =
+        sync->fleet->is_away ? "it is away" : lock_fleet(sync, &sync->for_admin, &sync->lock_token);
+    if (!problem)
+        return NULL;
+    problem =
+        arena_printf(arena, "Valkey cannot be used just now, and nothing was changed: %s", problem);
+    pthread_mutex_unlock(&sync->admin_lock);
+    return problem;
+}
+
+static const char *append_change(struct account_sync *sync, struct change *change)
+{
+    struct blocking *valkey = &sync->for_admin;
     /* From the clock, so that they still follow the versions that Valkey has lost. */
     uint64_t version =
-        MAX(sync->registry->last_row + 1, fleet_now(sync->fleet).wall_ms * VERSIONS_PER_MS);
+        MAX(sync->store.registry->last_row + 1, fleet_now(sync->fleet).wall_ms * VERSIONS_PER_MS);
     const Changes *changes =
         changes_of(change->arena, change->writes, change->write_count, version);
     change_abandon(change);
-    const char *problem = append(sync, valkey, token, changes);
+    const char *problem = append(sync, valkey, sync->lock_token, changes);
     if (problem)
-        return problem;
+        return arena_printf(
+            change->arena,
+            "Valkey did not confirm the change, which may or may not have been made: %s", problem);
     /* Reading it back moves the position past it, so that its loss would be noticed. */
-    merge_the_rest(sync, valkey, retired);
-    if (changes->n_changes && sync->registry->last_row < version) {
-        merge_changes(sync->registry, changes, 0, retired);
+    merge_the_rest(sync, valkey);
+    if (changes->n_changes && sync->store.registry->last_row < version) {
+        merge_changes(sync->store.registry, changes, 0);
         start_over(sync);
     }
-    registry_save(sync->registry);
     return NULL;
+}
+
+static const char *commit(struct account_store *store, struct change *change)
+{
+    struct account_sync *sync = CONTAINER_OF(store, struct account_sync, store);
+    const char *problem = append_change(sync, change);
+    pthread_mutex_unlock(&store->registry->writing);
+    pthread_mutex_unlock(&sync->admin_lock);
+    registry_save(store->registry);
+    return problem;
+}
+
+void account_sync_open(struct account_sync *sync, struct fleet *fleet, struct registry *registry)
+{
+    *sync = (struct account_sync){
+        {registry, begin, commit}, fleet, script_of(account_sync_source()), .reading = 1};
+    blocking_open(&sync->for_admin, fleet->target, fleet_patience_ms(fleet));
+}
+
+void account_sync_close(struct account_sync *sync)
+{
+    blocking_close(&sync->for_admin);
 }
 
 /* Appends every record, or only those that `reading` did not meet. It catches up before each entry,
@@ -187,15 +203,14 @@ static const char *publish(struct account_sync *sync, struct blocking *valkey, u
         problem = catch_up(sync, valkey);
         struct arena arena = {0};
         Changes changes = RATION__V1__CHANGES__INIT;
-        pthread_mutex_lock(sync->control);
-        int error = registry_save(sync->registry);
-        if (!error)
-            error = registry_scan(sync->registry, &arena, &position, RECORDS_PER_ENTRY, &changes);
+        pthread_mutex_lock(&sync->store.registry->writing);
+        int error =
+            registry_scan(sync->store.registry, &arena, &position, RECORDS_PER_ENTRY, &changes);
         if (!error && !is_all)
-            changes_keep_unmarked(&arena, sync->registry, &changes, reading);
+            changes_keep_unmarked(&arena, sync->store.registry, &changes, reading);
         if (error || sync->reading != reading)
             problem = error ? mdb_strerror(error) : "Valkey lost the directory again";
-        pthread_mutex_unlock(sync->control);
+        pthread_mutex_unlock(&sync->store.registry->writing);
         if (!problem && changes.n_changes)
             problem = append(sync, valkey, 0, &changes);
         arena_free(&arena);
@@ -205,7 +220,7 @@ static const char *publish(struct account_sync *sync, struct blocking *valkey, u
 
 static bool is_due_for_compaction(const struct account_sync *sync)
 {
-    return sync->change_count > 2 * registry_count(sync->registry) + MIN_COMPACTED_CHANGES;
+    return sync->change_count > 2 * sync->store.registry->record_count + MIN_COMPACTED_CHANGES;
 }
 
 /* Writes every record again, and then drops what came before. Announcing it under the lock keeps
@@ -213,8 +228,7 @@ static bool is_due_for_compaction(const struct account_sync *sync)
 static const char *compact(struct account_sync *sync, struct blocking *valkey)
 {
     uint64_t token;
-    struct buffer retired = {0};
-    const char *problem = account_sync_lock(sync, valkey, &token, &retired);
+    const char *problem = lock_fleet(sync, valkey, &token);
     Changes notice = RATION__V1__CHANGES__INIT;
     struct stream_position start;
     uint32_t reading = 0;
@@ -222,10 +236,9 @@ static const char *compact(struct account_sync *sync, struct blocking *valkey)
         notice.starts_snapshot = is_due_for_compaction(sync);
         start = sync->position;
         reading = sync->reading;
-        pthread_mutex_unlock(sync->control);
+        pthread_mutex_unlock(&sync->store.registry->writing);
         problem = append(sync, valkey, token, &notice);
     }
-    reclaim(sync, &retired);
     if (problem || !notice.starts_snapshot || (problem = publish(sync, valkey, reading, true)))
         return problem;
     struct request request = {.lane = HOME_LANE};
@@ -239,10 +252,10 @@ static const char *compact(struct account_sync *sync, struct blocking *valkey)
 const char *account_sync_run(struct account_sync *sync, struct blocking *valkey)
 {
     const char *problem = catch_up(sync, valkey);
-    pthread_mutex_lock(sync->control);
+    pthread_mutex_lock(&sync->store.registry->writing);
     uint32_t reading = sync->reading;
     bool is_due = is_due_for_compaction(sync);
-    pthread_mutex_unlock(sync->control);
+    pthread_mutex_unlock(&sync->store.registry->writing);
     if (!problem && reading != sync->made_up_for &&
         !(problem = publish(sync, valkey, reading, false))) {
         sync->made_up_for = reading;

@@ -3,37 +3,35 @@
  * whatever it has that the stream lacks. So nothing that Valkey forgets is lost while one replica
  * has it.
  *
- * Each function takes the calling thread's own connection, and returns what went wrong or NULL. */
+ * It is the account store of a replica. */
 #pragma once
 
 #include "fleet/membership/fleet.h"
-#include "manage/change.h"
+#include "manage/account_store.h"
 #include "valkey/stream.h"
 
 struct account_sync {
-    /* Given by the caller. */
+    struct account_store store;
     struct fleet *fleet;
-    struct registry *registry;
-    pthread_mutex_t *control; /* guards the registry, and what follows */
-    void (*quiesce)(void *context);
-    void *context;
-
     struct script script;
+
+    /* Under the registry's `writing`. */
     struct stream_position position;
     uint32_t reading; /* counts the readings from the start, and marks the records that each met */
-    uint32_t made_up_for;  /* the last reading whose gaps were filled */
     uint64_t change_count; /* in the stream */
+
+    uint32_t made_up_for; /* the last reading whose gaps were filled */
+
+    /* This replica's admin writers take turns, from `begin` to `commit`. */
+    pthread_mutex_t admin_lock;
+    struct blocking for_admin;
+    uint64_t lock_token;
 };
 
-void account_sync_init(struct account_sync *sync);
+/* It may not move after this. */
+void account_sync_open(struct account_sync *sync, struct fleet *fleet, struct registry *registry);
+void account_sync_close(struct account_sync *sync);
 
-/* Merges what is new, fills gaps, and compacts the stream when it is due. One thread at a time. */
+/* Merges what is new, fills gaps, and compacts the stream when it is due. It leaves saving to the
+ * caller. One thread, on its own connection. Returns what went wrong, or NULL. */
 const char *account_sync_run(struct account_sync *sync, struct blocking *valkey);
-
-/* One writer in the fleet at a time: takes the lock, then `control`, and catches up. What that
- * replaces is added to `retired`. With a problem, it holds neither. */
-const char *account_sync_lock(struct account_sync *sync, struct blocking *valkey, uint64_t *token,
-                              struct buffer *retired);
-/* Ends the change in place of change_commit, and gives up the lock but not `control`. */
-const char *account_sync_commit(struct account_sync *sync, struct blocking *valkey, uint64_t token,
-                                struct change *change, struct buffer *retired);

@@ -34,8 +34,7 @@ static bool follows_its_holder(const struct registry *registry, const struct wri
     return !holder || holder->stamp.mark == mark;
 }
 
-void merge_changes(struct registry *registry, const Changes *changes, uint32_t mark,
-                   struct buffer *retired)
+void merge_changes(struct registry *registry, const Changes *changes, uint32_t mark)
 {
     for (size_t i = 0; i < changes->n_changes; i++) {
         struct arena arena = {0};
@@ -47,14 +46,14 @@ void merge_changes(struct registry *registry, const Changes *changes, uint32_t m
             write_stamp(&write)->mark = earned;
             if (old && old->row == version && earned)
                 old->mark = mark;
-            if ((old && old->row >= version) ||
-                !registry_put(registry, &write, old ? old->row : 0, retired))
+            if ((old && old->row >= version) || !registry_put(registry, &write, old ? old->row : 0))
                 write_free(&write);
         } else {
             log_warning("skipped a change to the directory that this version cannot read");
         }
         arena_free(&arena);
     }
+    registry_end_puts(registry);
 }
 
 void changes_keep_unmarked(struct arena *arena, const struct registry *registry, Changes *changes,

@@ -10,8 +10,7 @@ Changes *changes_of(struct arena *arena, const struct write *writes, size_t coun
 
 /* Puts the changes that are news into the directory, for registry_save to write, and gives `mark`
  * to every record that is as one of them says. See registry_write for `retired`. */
-void merge_changes(struct registry *registry, const Changes *changes, uint32_t mark,
-                   struct buffer *retired);
+void merge_changes(struct registry *registry, const Changes *changes, uint32_t mark);
 
 /* Drops the changes whose records have the mark. */
 void changes_keep_unmarked(struct arena *arena, const struct registry *registry, Changes *changes,

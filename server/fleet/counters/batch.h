@@ -13,7 +13,6 @@
 struct pending {
     TAILQ_ENTRY(pending) link;
     struct transaction *transaction;
-    uint64_t number;
     uint64_t arrived_ms;     /* in Valkey's time */
     uint64_t waited_from_ns; /* on its session's clock of waiting */
     struct entry *entry;     /* any of its counters in the present batch; NULL if it is not in it */

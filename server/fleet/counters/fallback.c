@@ -36,12 +36,14 @@ static void apply_fallback(struct transaction *transaction, struct instant local
     struct on_backlogs *on_backlogs = CONTAINER_OF(transaction, struct on_backlogs, transaction);
     struct transaction *inner = on_backlogs->inner;
     struct instant now = fleet_now(on_backlogs->fleet);
-    inner->guessing_replicas = on_backlogs->fleet->replica_count;
+    /* Each replica then gets its share of what is left, and of what comes back. */
+    inner->doubt = (struct doubt){"Valkey is slow or away", on_backlogs->fleet->replica_count,
+                                  on_backlogs->fleet->refuses_in_doubt};
     struct backlog *backlogs = ARENA_NEW(&on_backlogs->arena, struct backlog, inner->count);
     for (size_t i = 0; i < inner->count; i++) {
         struct cell *cell = &inner->cells[i];
         backlogs[i] = open_backlog(on_backlogs, &transaction->cells[i], now);
-        backlog_rescale(&on_backlogs->arena, &backlogs[i], inner->guessing_replicas, now);
+        backlog_rescale(&on_backlogs->arena, &backlogs[i], inner->doubt.cost_factor, now);
         *cell = transaction->cells[i];
         cell->state = state_at(backlogs[i].view, now.steady_ms);
     }
@@ -57,8 +59,8 @@ static void apply_fallback(struct transaction *transaction, struct instant local
 
 static void run(struct fallback *fallback, struct on_backlogs *on_backlogs)
 {
-    store_submit(&fallback->local, &on_backlogs->transaction);
-    store_flush(&fallback->local);
+    store_submit(fallback->local, &on_backlogs->transaction);
+    store_flush(fallback->local);
     arena_free(&on_backlogs->arena);
 }
 
@@ -80,7 +82,7 @@ bool fallback_is_in_grace(const struct fleet *fleet, const struct transaction *t
     for (size_t i = 0; !has_backlog && i < transaction->count; i++)
         has_backlog =
             fleet_is_in_grace(fleet, value_lane(&transaction->cells[i].key)) &&
-            counters_copy(fleet->store->counters, &transaction->cells[i].key, &arena).bytes.size;
+            counters_copy(fleet->local->counters, &transaction->cells[i].key, &arena).bytes.size;
     arena_free(&arena);
     return has_backlog;
 }
@@ -104,4 +106,9 @@ void fallback_change_backlog(struct fallback *fallback, const struct cell *cell,
                                         fallback->fleet,
                                         .change = change,
                                         .context = context});
+}
+
+struct fallback fallback_open(struct fleet *fleet)
+{
+    return (struct fallback){fleet, store_open(&fleet->local->store, NULL)};
 }

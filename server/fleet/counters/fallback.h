@@ -7,8 +7,10 @@
 
 struct fallback {
     struct fleet *fleet;
-    struct store_session local;
+    struct store_session *local; /* for its owner to close */
 };
+
+struct fallback fallback_open(struct fleet *fleet);
 
 /* Applies the transaction; it is for the caller to call its `done`. */
 void fallback_run(struct fallback *fallback, struct transaction *transaction);

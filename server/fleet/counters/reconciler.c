@@ -24,16 +24,13 @@ struct round {
 
 void reconciler_open(struct reconciler *reconciler, struct fleet *fleet)
 {
-    struct fleet_session *session = fleet_session_open_blocking(fleet);
-    *reconciler = (struct reconciler){{fleet, {.store = fleet->store}},
-                                      session,
-                                      {fleet->store, .delegate = fleet_session_delegate(session)}};
+    *reconciler = (struct reconciler){fallback_open(fleet), store_open(fleet_store(fleet), NULL)};
 }
 
 void reconciler_close(struct reconciler *reconciler)
 {
-    fleet_session_close(reconciler->session);
-    store_session_free(&reconciler->fallback.local);
+    store_close(reconciler->shared);
+    store_close(reconciler->fallback.local);
 }
 
 static void pay(struct transaction *transaction, struct instant now)
@@ -48,7 +45,7 @@ static void add_payment(struct round *round, const struct counter_key *key,
 {
     struct payment *payment = arena_alloc(&round->arena, sizeof *payment);
     *payment = (struct payment){
-        {&payment->cell, 1, pay, .takes_no_guess = true},
+        {&payment->cell, 1, pay, .needs_certainty = true},
         {*key, class, .algorithm = backlog.algorithm, .rate = &payment->backlog.rate},
         round,
         backlog,
@@ -82,15 +79,15 @@ static void run_round(struct round *round, size_t *next_shard, table_visit_fn *a
     struct fleet *fleet = reconciler->fallback.fleet;
     round->now = fleet_now(fleet);
     while (*next_shard < SHARD_COUNT && round->count < PAYMENTS_AT_ONCE) {
-        struct shard *shard = &fleet->store->counters->shards[(*next_shard)++];
+        struct shard *shard = &fleet->local->counters->shards[(*next_shard)++];
         pthread_mutex_lock(&shard->lock);
         table_visit(&shard->table, add, round);
         pthread_mutex_unlock(&shard->lock);
     }
     for (size_t i = 0; i < round->count; i++)
         if (round->payments[i]->amount)
-            store_submit(&reconciler->shared, &round->payments[i]->transaction);
-    store_flush(&reconciler->shared);
+            store_submit(reconciler->shared, &round->payments[i]->transaction);
+    store_flush(reconciler->shared);
 }
 
 static bool is_in_grace(const struct payment *payment)
@@ -115,12 +112,12 @@ static bool note_paid(void *context, struct arena *arena, struct backlog *backlo
 void reconciler_run(struct reconciler *reconciler)
 {
     struct fleet *fleet = reconciler->fallback.fleet;
-    for (size_t shard = 0; shard < SHARD_COUNT && counters_total_bytes(fleet->store->counters);) {
+    for (size_t shard = 0; shard < SHARD_COUNT && counters_total_bytes(fleet->local->counters);) {
         struct round round = {.reconciler = reconciler};
         run_round(&round, &shard, add_backlog);
         for (size_t i = 0; i < round.count; i++) {
             struct payment *payment = round.payments[i];
-            if (payment->amount ? !payment->transaction.has_failed : !is_in_grace(payment))
+            if (payment->amount ? !payment->transaction.failure : !is_in_grace(payment))
                 fallback_change_backlog(&reconciler->fallback, &payment->cell, note_paid, payment);
         }
         arena_free(&round.arena);
@@ -134,8 +131,7 @@ int64_t reconciler_upload(struct reconciler *reconciler)
         struct round round = {.reconciler = reconciler};
         run_round(&round, &shard, add_counter);
         for (size_t i = 0; i < round.count && count >= 0; i++)
-            count =
-                round.payments[i]->transaction.has_failed ? -1 : count + round.payments[i]->amount;
+            count = round.payments[i]->transaction.failure ? -1 : count + round.payments[i]->amount;
         arena_free(&round.arena);
     }
     return count;

@@ -6,8 +6,7 @@
 
 struct reconciler {
     struct fallback fallback;
-    struct fleet_session *session;
-    struct store_session shared;
+    struct store_session *shared;
 };
 
 void reconciler_open(struct reconciler *reconciler, struct fleet *fleet);

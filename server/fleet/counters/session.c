@@ -10,11 +10,14 @@
 #define MAX_BATCH_WEIGHT 600
 /* Nor does the time count that a sound Valkey needs for the work. */
 #define FAIR_NS_PER_WEIGHT 10000
+/* For a replica's own threads, and for the links to a small cluster. */
+#define TASK_DESCRIPTORS 56
+#define LINKS_PER_SESSION 8
 #define BLOCKED_BATCHES_BEFORE_PAUSE 8
 #define LATE_REPLY_WAIT_NS (100ULL * NS_PER_MS)
 
 struct fleet_session {
-    struct store_delegate delegate;
+    struct store_session base;
     struct committer committer;
     struct fallback fallback;
     uint64_t timeout_ns;
@@ -26,7 +29,6 @@ struct fleet_session {
     void *context;
 
     TAILQ_HEAD(, pending) calls; /* the oldest first */
-    uint64_t submitted_count;
     bool has_answered;
     /* Of the calls that arrive in this turn of the loop; 0 until the first. */
     uint64_t arrived_ms;
@@ -57,9 +59,13 @@ static uint64_t time_left_ns(const struct fleet_session *session, const struct p
     return session->timeout_ns - MIN(session->timeout_ns, spent_ns);
 }
 
-static void submit(struct store_delegate *delegate, struct transaction *transaction)
+static void submit(struct store_session *base, struct transaction *transaction)
 {
-    struct fleet_session *session = CONTAINER_OF(delegate, struct fleet_session, delegate);
+    struct fleet_session *session = CONTAINER_OF(base, struct fleet_session, base);
+    if (!transaction->count) {
+        store_submit(session->fallback.local, transaction);
+        return;
+    }
     if (!session->arrived_ms) {
         session->arrived_ms = fleet_now(session->fallback.fleet).wall_ms;
         session->arrived_wait_ns = waited_ns(session);
@@ -70,7 +76,6 @@ static void submit(struct store_delegate *delegate, struct transaction *transact
     }
     struct pending *call = must(malloc(sizeof *call));
     *call = (struct pending){.transaction = transaction,
-                             .number = session->submitted_count++,
                              .arrived_ms = session->arrived_ms,
                              .waited_from_ns = session->arrived_wait_ns};
     TAILQ_INSERT_TAIL(&session->calls, call, link);
@@ -89,8 +94,9 @@ static void finish(struct fleet_session *session, struct pending *call)
 /* `lanes` are those to blame. */
 static void give_up(struct fleet_session *session, struct pending *call, uint64_t lanes)
 {
-    call->transaction->has_failed = call->transaction->takes_no_guess;
-    if (!call->transaction->has_failed) {
+    if (call->transaction->needs_certainty) {
+        call->transaction->failure = "Valkey cannot be used just now";
+    } else {
         bool is_all = lanes && !valkey_is_cluster(session->committer.client);
         fleet_note_fallback(session->fallback.fleet, is_all ? UINT64_MAX : lanes);
         fallback_run(&session->fallback, call->transaction);
@@ -188,7 +194,7 @@ static void begin_batch(struct fleet_session *session)
         if (needs_any(session, transaction, closed) ||
             time_left_ns(session, call, now_waited_ns) < session->timeout_ns / 4) {
             give_up(session, call, closed);
-        } else if (may_be_in_grace && !transaction->takes_no_guess &&
+        } else if (may_be_in_grace && !transaction->needs_certainty &&
                    fallback_is_in_grace(fleet, transaction)) {
             fallback_run(&session->fallback, transaction);
             finish(session, call);
@@ -278,9 +284,10 @@ static void on_prepare(uv_prepare_t *prepare)
     pump(prepare->data);
 }
 
-static void flush(struct store_delegate *delegate)
+static void flush(struct store_session *base)
 {
-    struct fleet_session *session = CONTAINER_OF(delegate, struct fleet_session, delegate);
+    struct fleet_session *session = CONTAINER_OF(base, struct fleet_session, base);
+    store_flush(session->fallback.local);
     if (!session->blocking || (TAILQ_EMPTY(&session->calls) && LIST_EMPTY(&session->abandoned)))
         return;
     if (!session->fallback.fleet->is_away) {
@@ -298,9 +305,9 @@ static struct fleet_session *create(struct fleet *fleet, uv_loop_t *loop, struct
 {
     struct fleet_session *session = must(malloc(sizeof *session));
     *session = (struct fleet_session){
-        .delegate = {submit, flush},
+        .base = {.store = &fleet->store},
         .committer = {fleet, client, .id = random_number()},
-        .fallback = {fleet, {.store = fleet->store}},
+        .fallback = fallback_open(fleet),
         .timeout_ns = timeout_ms * NS_PER_MS,
         .loop = loop,
         .next = must(calloc(1, sizeof(struct batch))),
@@ -313,20 +320,19 @@ static struct fleet_session *create(struct fleet *fleet, uv_loop_t *loop, struct
     return session;
 }
 
-struct fleet_session *fleet_session_open(struct fleet *fleet, uv_loop_t *loop,
-                                         void (*on_answers)(void *context), void *context)
+static struct fleet_session *open_on_loop(struct fleet *fleet, const struct store_loop *loop)
 {
-    struct valkey *client = valkey_open(loop, fleet->target, fleet_patience_ms(fleet));
+    struct valkey *client = valkey_open(loop->loop, fleet->target, fleet_patience_ms(fleet));
     if (!fleet->is_away)
         valkey_await(client);
-    struct fleet_session *session = create(fleet, loop, client, fleet->timeout_ms);
-    session->on_answers = on_answers;
-    session->context = context;
+    struct fleet_session *session = create(fleet, loop->loop, client, fleet->timeout_ms);
+    session->on_answers = loop->on_done;
+    session->context = loop->context;
     uv_prepare_start(&session->prepare, on_prepare);
     return session;
 }
 
-struct fleet_session *fleet_session_open_blocking(struct fleet *fleet)
+static struct fleet_session *open_blocking(struct fleet *fleet)
 {
     struct blocking *blocking = must(malloc(sizeof *blocking));
     blocking_open(blocking, fleet->target, fleet_patience_ms(fleet));
@@ -345,8 +351,15 @@ static void on_closed(uv_handle_t *handle)
         free(session);
 }
 
-void fleet_session_close(struct fleet_session *session)
+static struct store_session *open_session(struct store *store, const struct store_loop *loop)
 {
+    struct fleet *fleet = CONTAINER_OF(store, struct fleet, store);
+    return &(loop ? open_on_loop(fleet, loop) : open_blocking(fleet))->base;
+}
+
+static void close_session(struct store_session *base)
+{
+    struct fleet_session *session = CONTAINER_OF(base, struct fleet_session, base);
     if (session->current)
         conclude(session);
     for (struct pending *call = TAILQ_FIRST(&session->calls), *later; call; call = later) {
@@ -359,7 +372,7 @@ void fleet_session_close(struct fleet_session *session)
         other = LIST_NEXT(batch, link);
         batch_free(batch, &session->fallback);
     }
-    store_session_free(&session->fallback.local);
+    store_close(session->fallback.local);
     struct blocking *blocking = session->blocking;
     uv_prepare_stop(&session->prepare);
     uv_close((uv_handle_t *)&session->timer, on_closed);
@@ -370,17 +383,12 @@ void fleet_session_close(struct fleet_session *session)
     }
 }
 
-struct store_delegate *fleet_session_delegate(struct fleet_session *session)
+struct store *fleet_store(struct fleet *fleet)
 {
-    return &session->delegate;
-}
-
-uint64_t fleet_session_mark(const struct fleet_session *session)
-{
-    return session->submitted_count;
-}
-
-bool fleet_session_has_passed(const struct fleet_session *session, uint64_t mark)
-{
-    return TAILQ_EMPTY(&session->calls) || TAILQ_FIRST(&session->calls)->number >= mark;
+    static const struct store_methods methods = {open_session, close_session, submit, flush};
+    fleet->store.methods = &methods;
+    fleet->store.is_remote = true;
+    fleet->store.own_descriptors = TASK_DESCRIPTORS;
+    fleet->store.descriptors_per_session = LINKS_PER_SESSION;
+    return &fleet->store;
 }

@@ -13,15 +13,17 @@
 EMBED_FILE(commit_source, EMBEDDED_FILE)
 
 void fleet_init(struct fleet *fleet, struct valkey_target *target, uint64_t timeout_ms,
-                struct store *store, uint64_t max_cache_bytes)
+                struct local_store *local, uint64_t max_cache_bytes)
 {
     *fleet = (struct fleet){
-        target,
-        timeout_ms,
-        store,
-        counters_create(max_cache_bytes),
-        script_of(commit_source()),
-        .clock_offset_ns = (int64_t)clock_now(store->clock).wall_ms * NS_PER_MS - clock_boot_ns(),
+        .store = {.clock = local->store.clock, .secret = local->store.secret},
+        .target = target,
+        .timeout_ms = timeout_ms,
+        .local = local,
+        .cache = counters_create(max_cache_bytes),
+        .commit_script = script_of(commit_source()),
+        .clock_offset_ns =
+            (int64_t)clock_now(local->store.clock).wall_ms * NS_PER_MS - clock_boot_ns(),
         .replica_count = 1,
     };
 }
@@ -38,8 +40,8 @@ uint64_t fleet_patience_ms(const struct fleet *fleet)
 
 struct instant fleet_now(const struct fleet *fleet)
 {
-    if (fleet->store->clock->is_manual)
-        return clock_now(fleet->store->clock);
+    if (fleet->store.clock->is_manual)
+        return clock_now(fleet->store.clock);
     uint64_t wall_ms = (uint64_t)((clock_boot_ns() + fleet->clock_offset_ns) / NS_PER_MS);
     return (struct instant){wall_ms + fleet->steady_shift_ms, wall_ms};
 }

@@ -3,16 +3,18 @@
 
 #include "store/clock.h"
 #include "store/counters.h"
-#include "store/store.h"
+#include "store/local.h"
 #include "valkey/blocking.h"
 
 #define DIRECTORY_KEY TEXT("directory")
 #define ROSTER_KEY TEXT("roster")
 
 struct fleet {
+    struct store store; /* its methods are those of counters/session.h */
     struct valkey_target *target;
-    uint64_t timeout_ms; /* after which a call is decided from a guess */
-    struct store *store; /* this process's own, which holds the backlogs */
+    uint64_t timeout_ms; /* after which a call is degraded */
+    bool refuses_in_doubt;
+    struct local_store *local; /* holds the backlogs */
     struct counters *cache;
     struct script commit_script;
 
@@ -31,7 +33,7 @@ struct fleet {
 
 /* Until fleet_set_clock, it runs on this machine's clock. Both pointers must outlive it. */
 void fleet_init(struct fleet *fleet, struct valkey_target *target, uint64_t timeout_ms,
-                struct store *store, uint64_t max_cache_bytes);
+                struct local_store *local, uint64_t max_cache_bytes);
 void fleet_free(struct fleet *fleet);
 
 /* After how long a silent node counts as lost. */

@@ -18,7 +18,7 @@ static void adopt(struct roster *roster, Ration__V1__Identity *identity)
 {
     roster->identity = identity;
     roster->fleet->steady_shift_ms = identity->steady_shift_ms;
-    roster->fleet->store->secret = identity->secret.data;
+    roster->fleet->store.secret = identity->secret.data;
 }
 
 static int read_membership(struct database_txn *txn, void *context)
@@ -122,7 +122,7 @@ static void take_identity(struct roster *roster, struct arena *arena, struct tex
 static void take_count(struct roster *roster, unsigned count)
 {
     struct fleet *fleet = roster->fleet;
-    uint64_t now_ms = clock_now(fleet->store->clock).steady_ms;
+    uint64_t now_ms = clock_now(fleet->store.clock).steady_ms;
     if (count >= fleet->replica_count || !roster->fewer_since_ms)
         roster->fewer_since_ms = now_ms;
     if (count > fleet->replica_count || now_ms - roster->fewer_since_ms >= SHRINK_AFTER_MS)

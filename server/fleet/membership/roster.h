@@ -1,5 +1,5 @@
-/* Who is in the fleet, and what they agree on: the secret and the clock. One thread beats; any may
- * ask for the members. */
+/* Who is in the fleet, and what they agree on: the secret and the clock. One thread beats, and one
+ * saves; any may ask for the members. */
 #pragma once
 
 #include "disk/folder.h"
@@ -12,8 +12,8 @@ struct roster {
     uint64_t id; /* the same after a restart */
     struct script script;
     struct arena arena; /* every identity so far, since a call may still use an old secret */
-    Ration__V1__Identity *identity;
-    uint64_t saved_hash;
+    _Atomic(Ration__V1__Identity *) identity;
+    _Atomic uint64_t saved_hash;
     bool has_accounts;      /* set by the caller; they may not be merged into another fleet's */
     atomic_bool is_foreign; /* the last heartbeat met such a fleet */
     uint64_t fewer_since_ms;

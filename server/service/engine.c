@@ -1,33 +1,61 @@
-#include "service/service.h"
+#include "service/engine.h"
 
 #include "base/log.h"
+#include "base/memory.h"
 
-const struct counters *service_counters(const struct service *service)
-{
-    return service->replica ? service->replica->fleet.cache : service->store.counters;
-}
+#include <stdlib.h>
 
-void engine_init(struct engine *engine, struct service *service)
+void engine_init(struct engine *engine, struct service *service, struct store_session *session)
 {
     *engine = (struct engine){
         .service = service,
         .feed = activity_add_feed(service->activity),
-        .decider = {.directory = &service->directory,
-                    .session = {.store = &service->store},
-                    .refuses_to_guess = service->refuses_to_guess},
+        .decider = {.directory = service->directory, .session = session},
     };
+    service->engines = (struct engine **)must(
+        reallocarray((void *)service->engines, service->engine_count + 1, sizeof(struct engine *)));
+    service->engines[service->engine_count++] = engine;
+}
+
+void engine_close(struct engine *engine)
+{
+    engine_flush(engine);
+    store_close(engine->decider.session);
+    engine->decider.session = NULL;
+    engine_flush(engine);
 }
 
 void engine_free(struct engine *engine)
 {
+    engine_close(engine);
     decider_free(&engine->decider);
     tally_free(&engine->tally);
 }
 
 void engine_flush(struct engine *engine)
 {
-    decider_flush(&engine->decider);
+    if (engine->decider.session)
+        decider_flush(&engine->decider);
     activity_hand_over(engine->feed);
+    lease_release(engine->lease);
+    engine->lease = NULL;
+}
+
+struct lease *engine_lease(struct engine *engine)
+{
+    if (!engine->lease) {
+        engine->lease = must(malloc(sizeof *engine->lease));
+        *engine->lease = (struct lease){snapshot_pin(&engine->service->directory->snapshots), 1};
+    }
+    return engine->lease;
+}
+
+void lease_release(struct lease *lease)
+{
+    if (!lease || --lease->user_count)
+        return;
+    snapshot_unpin(lease->snapshot);
+    free(lease);
 }
 
 void engine_observe(struct engine *engine, const struct decision *decision)
@@ -41,6 +69,7 @@ const char *engine_check_access(struct engine *engine, enum access access, struc
 {
     const struct service *service = engine->service;
     const char *problem = NULL;
+    engine_lease(engine);
     if (access != ACCESS_OPEN && service->requires_certificates && !has_certificate)
         problem = "this server needs a client certificate from a CA that it trusts";
     else if (!tokens_accept(atomic_load_explicit(&service->tokens, memory_order_acquire), access,

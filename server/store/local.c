@@ -1,0 +1,192 @@
+#include "store/local.h"
+
+#include "base/memory.h"
+#include "store/record.h"
+#include "store/ring.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+struct local_session {
+    struct store_session session;
+    struct local_store *local;
+    struct transaction *queue[STORE_QUEUE_LENGTH];
+    size_t queued;
+    bool is_running;
+    struct buffer records;
+};
+
+/* Shards in ascending order, which is the order of locking. */
+struct shard_set {
+    size_t count;
+    struct shard *shards[SHARD_COUNT];
+};
+
+static void lock_shards(struct shard_set *set, struct counters *counters,
+                        const struct transaction *transaction)
+{
+    set->count = 0;
+    for (size_t i = 0; i < transaction->count; i++) {
+        struct shard *shard = counters_shard(counters, &transaction->cells[i].key);
+        size_t place = set->count;
+        while (place > 0 && set->shards[place - 1] > shard)
+            place--;
+        if (place > 0 && set->shards[place - 1] == shard)
+            continue;
+        for (size_t later = set->count++; later > place; later--)
+            set->shards[later] = set->shards[later - 1];
+        set->shards[place] = shard;
+    }
+    for (size_t i = 0; i < set->count; i++)
+        pthread_mutex_lock(&set->shards[i]->lock);
+}
+
+static void unlock_shards(const struct shard_set *set)
+{
+    for (size_t i = 0; i < set->count; i++)
+        pthread_mutex_unlock(&set->shards[i]->lock);
+}
+
+/* Another thread may have read the clock later and got here first. No counter sees time go back. */
+static struct instant agree_on_time(const struct shard_set *set, struct instant now)
+{
+    uint64_t steady_ms = now.steady_ms;
+    for (size_t i = 0; i < set->count; i++)
+        steady_ms = MAX(steady_ms, set->shards[i]->steady_ms);
+    for (size_t i = 0; i < set->count; i++)
+        set->shards[i]->steady_ms = steady_ms;
+    return (struct instant){steady_ms, now.wall_ms + (steady_ms - now.steady_ms)};
+}
+
+/* False if a cell moved to its overflow key, whose shard may not be locked. */
+static bool read_cells(struct counters *counters, struct transaction *transaction,
+                       uint64_t steady_ms)
+{
+    bool has_moved = false;
+    for (struct cell *cell = transaction->cells; cell < transaction->cells + transaction->count;
+         cell++) {
+        cell->state = table_find(&counters_shard(counters, &cell->key)->table, &cell->key);
+        cell->is_cramped = !counters_can_grow(counters, cell->class);
+        cell->edit.is_made = false;
+        if (!cell->state.bytes.size && !counters_can_add(counters, cell->class)) {
+            cell_overflow(cell);
+            has_moved |= cell->overflow_key != NULL;
+        }
+        cell->state = state_at(cell->state, steady_ms);
+    }
+    return !has_moved;
+}
+
+static void write_cells(struct local_session *session, struct transaction *transaction,
+                        uint64_t steady_ms)
+{
+    const struct local_store *store = session->local;
+    session->records.size = 0;
+    for (struct cell *cell = transaction->cells; cell < transaction->cells + transaction->count;
+         cell++) {
+        if (!cell->edit.is_made || (cell->had_no_room && !cell->overflow_key))
+            continue;
+        struct table *table = &counters_shard(store->counters, &cell->key)->table;
+        struct state state =
+            table_edit(table, &cell->key, cell->class, &cell->edit, &store->counters->usage);
+        record_write_change(&session->records, &cell->key, cell->class, cell->state,
+                            cell->edit.kept, state);
+    }
+    /* Under the locks, so that each counter's records are in the order of its changes. */
+    if (store->ring && session->records.size)
+        ring_append(store->ring, buffer_text(&session->records), steady_ms);
+}
+
+static void run(struct local_session *session, struct transaction *transaction)
+{
+    struct counters *counters = session->local->counters;
+    struct shard_set set;
+    struct instant now;
+    for (;;) {
+        lock_shards(&set, counters, transaction);
+        now = agree_on_time(&set, store_now(&session->session));
+        if (read_cells(counters, transaction, now.steady_ms))
+            break;
+        unlock_shards(&set);
+    }
+    transaction->apply(transaction, now);
+    write_cells(session, transaction, now.steady_ms);
+    unlock_shards(&set);
+    if (transaction->done)
+        transaction->done(transaction);
+}
+
+/* In a tight loop, since each address misses the TLB too, and only close ones are walked together.
+ */
+static void prefetch_queue(const struct local_session *session)
+{
+    for (size_t i = 0; i < session->queued; i++) {
+        const struct transaction *transaction = session->queue[i];
+        for (size_t j = 0; j < transaction->count; j++) {
+            const struct counter_key *key = &transaction->cells[j].key;
+            table_prefetch(&counters_shard(session->local->counters, key)->table, key);
+        }
+    }
+}
+
+static void run_queue(struct local_session *session)
+{
+    prefetch_queue(session);
+    session->is_running = true;
+    for (size_t i = 0; i < session->queued; i++)
+        run(session, session->queue[i]);
+    session->is_running = false;
+    session->queued = 0;
+}
+
+static struct local_session *own_session(struct store_session *session)
+{
+    struct local_session *own = CONTAINER_OF(session, struct local_session, session);
+    assert(!own->is_running);
+    return own;
+}
+
+static void submit(struct store_session *base, struct transaction *transaction)
+{
+    struct local_session *session = own_session(base);
+    if (session->queued == STORE_QUEUE_LENGTH)
+        run_queue(session);
+    for (size_t i = 0; i < transaction->count; i++)
+        __builtin_prefetch(counters_shard(session->local->counters, &transaction->cells[i].key), 1);
+    session->queue[session->queued++] = transaction;
+}
+
+static void flush(struct store_session *session)
+{
+    run_queue(own_session(session));
+}
+
+static struct store_session *open_session(struct store *store, const struct store_loop *loop)
+{
+    (void)loop;
+    struct local_session *session = must(malloc(sizeof *session));
+    *session = (struct local_session){{.store = store},
+                                      .local = CONTAINER_OF(store, struct local_store, store)};
+    return &session->session;
+}
+
+static void close_session(struct store_session *base)
+{
+    struct local_session *session = own_session(base);
+    run_queue(session);
+    buffer_free(&session->records);
+    free(session);
+}
+
+void local_store_init(struct local_store *local, uint64_t max_bytes, const struct clock *clock,
+                      const unsigned char *secret)
+{
+    static const struct store_methods methods = {open_session, close_session, submit, flush};
+    *local = (struct local_store){{&methods, clock, .secret = secret},
+                                  .counters = counters_create(max_bytes)};
+}
+
+void local_store_free(struct local_store *local)
+{
+    counters_free(local->counters);
+}

@@ -1,0 +1,16 @@
+/* The store in this process's memory. */
+#pragma once
+
+#include "store/counters.h"
+#include "store/store.h"
+
+struct local_store {
+    struct store store;
+    struct counters *counters;
+    struct ring *ring; /* set by the caller; with none, it keeps nothing */
+};
+
+/* Both pointers must outlive it. */
+void local_store_init(struct local_store *local, uint64_t max_bytes, const struct clock *clock,
+                      const unsigned char *secret);
+void local_store_free(struct local_store *local);
