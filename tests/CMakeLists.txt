@@ -21,6 +21,14 @@ foreach(source IN LISTS unit_tests)
     $<IF:$<STREQUAL:${name},test_backoff>,ration::ration,ration_server>)
 endforeach()
 
+# It defines what it stands in for, and so keeps the real ones from being linked.
+pkg_check_modules(LUA REQUIRED IMPORTED_TARGET lua5.4)
+file(GLOB simulation CONFIGURE_DEPENDS simulation/*.c)
+add_executable(test_replicas ${simulation})
+target_link_libraries(test_replicas PRIVATE ration_server PkgConfig::CMOCKA PkgConfig::LUA)
+target_compile_definitions(test_replicas PRIVATE FAKE_VALKEY_SOURCE="${CMAKE_CURRENT_SOURCE_DIR}/simulation/fake_valkey.lua")
+target_link_options(test_replicas PRIVATE -Wl,--wrap=usleep,--wrap=clock_gettime)
+
 if(RATION_SANITIZE MATCHES fuzzer)
   add_executable(fuzz fuzz/targets.c)
   target_link_libraries(fuzz PRIVATE ration_server)

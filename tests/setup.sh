@@ -32,7 +32,7 @@ install_conda_tools() {
     kubernetes-server kubernetes-client etcd docker-compose >/dev/null
 }
 
-install_packages $BUILD_PACKAGES g++ libcmocka-dev protobuf-compiler clang clang-format \
+install_packages $BUILD_PACKAGES g++ libcmocka-dev liblua5.4-dev protobuf-compiler clang clang-format \
   clang-tidy libclang-rt-dev python3-venv ca-certificates openssl libfaketime libpcre2-8-0 chromium chromium-driver \
   git dpkg-dev file man-db mmdebstrap buildah redis-tools protoc-gen-go
 unpack_packages nginx caddy prometheus

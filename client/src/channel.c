@@ -199,8 +199,11 @@ static nghttp2_nv header(const char *name, const char *value)
                         NGHTTP2_NV_FLAG_NO_COPY_NAME | NGHTTP2_NV_FLAG_NO_COPY_VALUE};
 }
 
-void ration_channel_send(struct channel *channel, struct request *request)
+void ration_channel_send(struct channel *channel, struct request *request, uint64_t timeout_ms)
 {
+    /* It has eight digits at most, and is copied, since a request may end before it is sent. */
+    char timeout[12];
+    int size = snprintf(timeout, sizeof timeout, "%um", (unsigned)MIN(timeout_ms, 99999999));
     nghttp2_nv headers[] = {
         header(":method", "POST"),
         header(":scheme", channel->transport.tls ? "https" : "http"),
@@ -208,6 +211,8 @@ void ration_channel_send(struct channel *channel, struct request *request)
         header(":authority", channel->authority),
         header("te", "trailers"),
         header("content-type", "application/grpc"),
+        {(uint8_t *)"grpc-timeout", (uint8_t *)timeout, strlen("grpc-timeout"), (size_t)size,
+         NGHTTP2_NV_FLAG_NO_COPY_NAME},
         header("authorization", channel->authorization),
     };
     size_t count = sizeof headers / sizeof *headers - !channel->authorization;

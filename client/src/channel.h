@@ -32,6 +32,7 @@ bool ration_channel_receive(struct channel *channel);
 void ration_channel_flush(struct channel *channel);
 
 bool ration_channel_has_room(const struct channel *channel);
-void ration_channel_send(struct channel *channel, struct request *request);
+/* The server has `timeout_ms` to answer. */
+void ration_channel_send(struct channel *channel, struct request *request, uint64_t timeout_ms);
 /* `on_end` is not called for it. */
 void ration_channel_cancel(struct channel *channel, struct request *request);

@@ -132,9 +132,14 @@ static bool is_busy(const ration_client *client)
 }
 
 /* With other servers to try, part of a call's time is kept for them. */
+static uint64_t patience_ms(const ration_client *client)
+{
+    return MAX(client->timeout_ms / MIN(client->server_count, 3), 1);
+}
+
 static uint64_t patience_ends_ms(const ration_client *client)
 {
-    return client->silent_since_ms + MAX(client->timeout_ms / MIN(client->server_count, 3), 1);
+    return client->silent_since_ms + patience_ms(client);
 }
 
 static void check_connection(ration_client *client, uint64_t now_ms)
@@ -167,7 +172,8 @@ static void send_waiting(ration_client *client, uint64_t now_ms)
         client->silent_since_ms = now_ms - 1;
     for (struct request *request;
          (request = TAILQ_FIRST(&client->waiting)) && ration_channel_has_room(&client->channel);) {
-        ration_channel_send(&client->channel, request);
+        ration_channel_send(&client->channel, request,
+                            MIN(patience_ms(client), request->deadline_ms - now_ms));
         if (!request->stream)
             break;
         request->tries++;

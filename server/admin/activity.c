@@ -10,7 +10,7 @@
 
 typedef Ration__V1__ActivityRequest Request;
 
-struct listing {
+struct row_list {
     struct arena *arena;
     const Request *request;
     Ration__V1__Activity reply;
@@ -49,7 +49,7 @@ static bool scans(struct rpc *rpc, const struct history_query *query)
 
 static bool list_row(void *context, const ActivityRow *row)
 {
-    struct listing *listing = context;
+    struct row_list *listing = context;
     Ration__V1__Activity *reply = &listing->reply;
     if (listing->request->key_id.len && !row->others &&
         !text_equal(from_wire(row->key_id), from_wire(listing->request->key_id)))
@@ -76,7 +76,7 @@ static struct text counted_address(struct rpc *rpc, struct text given)
 void admin_get_activity(struct rpc *rpc)
 {
     const Request *request = rpc->request;
-    struct listing listing = {&rpc->arena, request, RATION__V1__ACTIVITY__INIT};
+    struct row_list listing = {&rpc->arena, request, RATION__V1__ACTIVITY__INIT};
     struct history_query query =
         query_of(rpc, request->request_id.len ? MAX_ACTIVITY_DAYS * DAY_MS : HOUR_MS);
     query.visit = list_row;

@@ -25,6 +25,9 @@ static const struct {
                                "Connections that were closed to make room."},
     [EVENT_DEGRADED] = {"degraded_decisions_total",
                         "Decisions that a replica made without Valkey."},
+    [EVENT_SHED] = {"shed_calls_total", "Calls that a replica refused because it was overloaded."},
+    [EVENT_CANCELLED] = {"cancelled_calls_total",
+                         "Calls that were dropped because their callers had left."},
 };
 
 static void write_family(struct buffer *out, const char *name, const char *type, const char *help)
@@ -147,10 +150,9 @@ static void write_latency(struct buffer *out, const struct service *service, enu
 static void write_by_class(struct buffer *out, const char *name, const char *help,
                            const _Atomic int64_t *values)
 {
-    static const char *const classes[COUNTER_CLASSES] = {"shared", "holder", "stranger", "answer"};
     write_family(out, name, "gauge", help);
     for (size_t class = 0; class < COUNTER_CLASSES; class ++)
-        buffer_printf(out, "ration_%s{class=\"%s\"} %ld\n", name, classes[class],
+        buffer_printf(out, "ration_%s{class=\"%s\"} %ld\n", name, class_traits[class].name,
                       (int64_t)values[class]);
 }
 
@@ -176,8 +178,13 @@ static void write_fleet(struct buffer *out, const struct service *service)
     uint64_t backlog_count = 0;
     for (size_t class = 0; class < COUNTER_CLASSES; class ++)
         backlog_count += (uint64_t)service->local->counters->usage.counters[class];
-    write_single(out, "valkey_alarm", "gauge", "1 while Valkey, or a part of it, is slow or away.",
-                 replica_problem(service->replica, out->arena) != NULL);
+    write_single(
+        out, "valkey_alarm", "gauge",
+        "1 while Valkey, or a part of it, is slow, away, full or set up wrongly.",
+        replica_alarms(service->replica, out->arena, (const char *[MAX_REPLICA_ALARMS]){0}) > 0);
+    write_single(out, "overload_alarm", "gauge",
+                 "1 while this replica refuses calls because it is overloaded.",
+                 was_lately(service->replica->fleet.last_overload_ns));
     write_single(out, "replicas", "gauge",
                  "How many replicas this one shares each limit with, itself included.",
                  service->replica->fleet.replica_count);

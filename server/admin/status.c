@@ -48,10 +48,14 @@ static void add_alarms(struct arena *arena, const struct service *service, Statu
             (class == COUNTER_STRANGER && !counters_can_add(admin_counters(service), class)))
             STRING_ADD(arena, status, alarms, full_alarms[class]);
     }
-    const char *problem = service->replica ? replica_problem(service->replica, arena) : NULL;
-    if (problem)
+    if (!service->replica)
+        return;
+    const char *alarms[MAX_REPLICA_ALARMS];
+    for (size_t i = 0, count = replica_alarms(service->replica, arena, alarms); i < count; i++)
+        STRING_ADD(arena, status, alarms, alarms[i]);
+    if (was_lately(service->replica->fleet.last_overload_ns))
         STRING_ADD(arena, status, alarms,
-                   arena_printf(arena, "decisions are degraded: %s", problem));
+                   "this replica is overloaded, and refuses calls; add replicas, or Valkey shards");
 }
 
 void admin_get_status(struct rpc *rpc)

@@ -151,6 +151,8 @@ static void explain(struct decision *decision)
 {
     if (decision->problem)
         rpc_fail(decision->context, RPC_INVALID_ARGUMENT, "%s", decision->problem);
+    else if (decision->failure)
+        rpc_fail(decision->context, RPC_UNAVAILABLE, "%s", decision->failure);
     else
         rpc_reply(decision->context, budgets_explain(decision));
 }

@@ -22,13 +22,28 @@ static void finish_one(struct decision *decision)
     note_decision(rpc, decision);
     if (decision->problem)
         rpc_fail(rpc, RPC_INVALID_ARGUMENT, "%s", decision->problem);
+    else if (decision->failure)
+        rpc_fail(rpc, RPC_UNAVAILABLE, "%s", decision->failure);
     else
         rpc_reply(rpc, &decision->reply);
 }
 
+/* As cheaply as it can, since each refusal takes time from the calls that were let in. */
+static bool sheds(struct rpc *rpc, size_t call_count)
+{
+    if (rpc_admit(rpc))
+        return false;
+    tally_events(&rpc->engine->tally, EVENT_SHED, call_count);
+    rpc->code = RPC_UNAVAILABLE;
+    rpc->message = OVERLOADED;
+    rpc->finish(rpc);
+    return true;
+}
+
 static void decide_one(struct rpc *rpc, enum action action)
 {
-    decision_start(rpc_new_decision(rpc, rpc->request, action, finish_one, rpc), NULL);
+    if (!sheds(rpc, 1))
+        decision_start(rpc_new_decision(rpc, rpc->request, action, finish_one, rpc), NULL);
 }
 
 void limiter_check(struct rpc *rpc)
@@ -72,6 +87,8 @@ void limiter_consume_batch(struct rpc *rpc)
                  MAX_BATCH_CALLS, request->n_calls);
         return;
     }
+    if (sheds(rpc, request->n_calls))
+        return;
     struct batch *batch = ARENA_NEW(&rpc->arena, struct batch, 1);
     *batch = (struct batch){rpc, RATION__V1__DECISION_BATCH__INIT, request->n_calls + 1};
     batch->reply.n_decisions = request->n_calls;

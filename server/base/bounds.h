@@ -19,6 +19,7 @@
 #define MAX_COST_UNITS 32
 #define MAX_REQUEST_ID_BYTES 128
 #define MAX_DESCRIPTORS 64
+#define MAX_WAITING_CALLS 32768
 
 /* Policies */
 #define MAX_POLICY_BYTES (64 * MIB)

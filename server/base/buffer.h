@@ -58,6 +58,11 @@ static inline void buffer_add_integer(struct buffer *buffer, uint64_t value, siz
     buffer->size += width;
 }
 
+static inline void buffer_add_double(struct buffer *buffer, double value)
+{
+    buffer_end_at(buffer, put_double(buffer_room(buffer, sizeof value), value));
+}
+
 static inline void buffer_add_varint(struct buffer *buffer, uint64_t value)
 {
     buffer_end_at(buffer, put_varint(buffer_room(buffer, MAX_VARINT_BYTES), value));

@@ -31,6 +31,31 @@ static inline char *put_varint(char *out, uint128_t value)
     return out;
 }
 
+static inline double load_double(const void *bytes)
+{
+    uint64_t bits = load_integer(bytes, sizeof bits);
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline char *put_double(char *out, double value)
+{
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return put_integer(out, bits, sizeof bits);
+}
+
+/* Consumes one. False if it is cut short. */
+static inline bool take_integer(struct text *rest, size_t width, uint64_t *value)
+{
+    if (rest->size < width)
+        return false;
+    *value = load_integer(rest->data, width);
+    *rest = text_skip(*rest, width);
+    return true;
+}
+
 /* Consumes a varint. False if it is cut short or too long. */
 static inline bool take_varint(struct text *rest, uint128_t *value)
 {

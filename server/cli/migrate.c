@@ -92,7 +92,9 @@ static bool load_and_move(struct migration *migration)
     if (!writer || !journal_writer_stop(writer))
         return false;
     struct replica *replica = &migration->replica;
-    fleet_init(&replica->fleet, &migration->target, PATIENCE_MS, &migration->local, 0);
+    fleet_init(&replica->fleet,
+               (struct fleet_settings){&migration->target, .timeout_ms = PATIENCE_MS},
+               &migration->local);
     bool is_moved = replica_open(replica, &migration->registry) && move(migration);
     replica_close(replica);
     return is_moved;

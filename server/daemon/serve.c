@@ -48,7 +48,7 @@ static bool make_token_files(const struct settings *settings)
 static bool join_fleet(struct server *server)
 {
     struct service *service = &server->service;
-    if (server->folder.format == SINGLE_FORMAT &&
+    if (!folder_is_replicas(&server->folder) &&
         (server->registry.record_count || counters_total_bytes(server->local.counters))) {
         log_error("%s holds a single server's budgets or accounts. Move them with `ration "
                   "migrate`, or use an empty --data folder",
@@ -56,9 +56,17 @@ static bool join_fleet(struct server *server)
         return false;
     }
     struct replica *replica = service->replica = &server->replica;
-    fleet_init(&replica->fleet, &server->settings.valkey, server->settings.valkey_timeout_ms,
-               &server->local, server->settings.max_memory_bytes / 2);
-    replica->fleet.refuses_in_doubt = server->settings.refuses_in_doubt;
+    struct settings *settings = &server->settings;
+    struct fleet_settings fleet = {
+        .target = &settings->valkey,
+        .timeout_ms =
+            settings->valkey_timeout_ms ? settings->valkey_timeout_ms : USUAL_VALKEY_TIMEOUT_MS,
+        .follows_deadlines = !settings->valkey_timeout_ms,
+        .refuses_in_doubt = settings->refuses_in_doubt,
+        .max_cache_bytes = settings->max_memory_bytes / 2,
+        .max_queued_bytes = settings->max_memory_bytes / 8 / settings->thread_count,
+    };
+    fleet_init(&replica->fleet, fleet, &server->local);
     service->store = fleet_store(&replica->fleet);
     service->accounts = &replica->accounts.store;
     return replica_open(replica, &server->registry) && replica_join(replica);
@@ -78,7 +86,8 @@ static bool load_state(struct server *server)
     if (!service->journal)
         return false;
     server->local.ring = journal_writer_ring(service->journal);
-    if ((is_replica && !join_fleet(server)) || !reloads_start(&server->reloads))
+    if ((is_replica && !join_fleet(server)) || !reloads_start(&server->reloads) ||
+        !folder_upgrade(&server->folder))
         return false;
     service->started_at_ms = clock_now(&server->clock).wall_ms;
     service->activity =

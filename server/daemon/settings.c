@@ -10,8 +10,6 @@
 #define MIN_MEMORY_BYTES MIB
 #define USUAL_ACTIVITY_BYTES (1024 * MIB)
 
-/* Leaves time to answer within 10 ms. */
-#define USUAL_VALKEY_TIMEOUT_MS 8
 #define MAX_VALKEY_TIMEOUT_MS 60000
 
 const struct flag serve_flags[] = {
@@ -37,7 +35,8 @@ const struct flag serve_flags[] = {
 };
 
 const struct flag replica_flags[] = {
-    {"valkey-timeout", "MS", "how long a call waits for Valkey before it is degraded (8)", true},
+    {"valkey-timeout", "MS", "how long Valkey may leave a call waiting (its deadline, or 150)",
+     true},
     {"valkey-fallback", "share|refuse",
      "whether it then gets this replica's share, or a 503 (share)", true},
     {0},
@@ -113,7 +112,6 @@ bool settings_read(const struct arguments *arguments, struct settings *settings)
         .thread_count = MIN(machine_cpu_count(), MAX_THREADS),
         .max_memory_bytes = machine_memory_bytes() / 2,
         .activity_bytes = USUAL_ACTIVITY_BYTES,
-        .valkey_timeout_ms = USUAL_VALKEY_TIMEOUT_MS,
     };
     const char *problem = read_choices(arguments, settings);
     if (problem)

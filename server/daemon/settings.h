@@ -17,7 +17,7 @@ struct settings {
     uint64_t activity_bytes;
 
     struct valkey_target valkey; /* with no host for a single server */
-    uint64_t valkey_timeout_ms;
+    uint64_t valkey_timeout_ms;  /* 0 if it is not given */
     bool refuses_in_doubt;
 };
 

@@ -29,6 +29,8 @@ void match_judge(const struct decision *decision, struct match *match, struct ce
     } else if (budget->used > match->rate.capacity - needed) {
         match->verdict = VERDICT_WAIT;
         match->wait_ms = algorithm->wait_ms(budget, match->rate.capacity - needed);
+        if (decision->transaction.doubt.cause)
+            match->wait_ms = MIN(match->wait_ms, decision->transaction.doubt.most_wait_ms);
     } else {
         match->verdict = VERDICT_FITS;
     }
@@ -119,8 +121,11 @@ void decision_apply(struct decision *decision)
                    decision->reply.outcome != OUTCOME(UNAVAILABLE);
     for (size_t i = 0; i < decision->match_count; i++) {
         struct match *match = &decision->matches[i];
+        uint64_t before = match->budget.used + match->budget.set_aside;
         if (charges && match->verdict == VERDICT_FITS)
             change(decision, match);
+        decision->transaction.cells[i].charged =
+            (int64_t)(match->budget.used + match->budget.set_aside - before);
         match_report(match);
     }
 }

@@ -135,11 +135,23 @@ static void apply(struct transaction *transaction, struct instant now)
         remember_answer(decision, answer);
 }
 
+/* Nothing is known of its limits, and it may be tried again. */
+static void note_failure(struct decision *decision, const char *failure)
+{
+    decision->failure = decision->gate_reason = failure;
+    decision->reply.outcome = decision->gate_outcome = OUTCOME(UNAVAILABLE);
+    decision->match_count = 0;
+    decision->refuser = NULL;
+    decision->is_repeat = false;
+}
+
 static void finish(struct transaction *transaction)
 {
     struct decision *decision = CONTAINER_OF(transaction, struct decision, transaction);
+    if (transaction->failure)
+        note_failure(decision, transaction->failure);
     /* Where it can be, rendering is left until the store holds no locks. */
-    if (!decision->answer)
+    if (!decision->answer || transaction->failure)
         response_render(decision);
     decision->done(decision);
 }
@@ -147,11 +159,12 @@ static void finish(struct transaction *transaction)
 static void submit(struct decision *decision)
 {
     bool is_valid = decision_prepare(decision);
+    if (!decision->gate_outcome && decision->is_shed)
+        note_failure(decision, OVERLOADED);
     if (!decision->gate_outcome)
         matches_find(decision);
-
-    bool is_remembered =
-        is_valid && decision->call->idempotency_key.len && decision_traits(decision)->writes;
+    bool is_remembered = is_valid && !decision->failure && decision->call->idempotency_key.len &&
+                         decision_traits(decision)->writes;
     size_t count = decision->match_count + is_remembered;
     struct cell *cells = arena_alloc(decision->arena, count * sizeof *cells);
     for (size_t i = 0; i < decision->match_count; i++)

@@ -49,6 +49,7 @@ struct decision {
     void *context;
     const struct patience *patience;
     bool has_many_values;    /* a repeated attribute has all its values, not just the last */
+    bool is_shed;            /* the store is overloaded, so it is to fail at once */
     bool is_preflight;       /* a browser's, which is let in wherever it goes */
     uint32_t refusal_status; /* if not 0, the gateway gives every refusal this status */
 
@@ -69,8 +70,9 @@ struct decision {
     Decision reply;
     const struct match *refuser; /* the enforced limit that decided a refusal */
     const char *problem;         /* if the outcome is INVALID_CALL */
-    bool is_repeat;              /* the answer was remembered, and nothing changed */
-    struct text request_id;      /* if the response has one */
+    const char *failure;    /* if the store did not decide it; the outcome is then UNAVAILABLE */
+    bool is_repeat;         /* the answer was remembered, and nothing changed */
+    struct text request_id; /* if the response has one */
     struct instant now;
 };
 

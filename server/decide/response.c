@@ -306,7 +306,9 @@ void response_render(struct decision *decision)
         .base = PROTOBUF_C_MESSAGE_INIT(&ration__v1__decision__descriptor),
         .outcome = outcome,
         .status = outcome_texts[outcome].status,
-        .retry_after_ms = decision->refuser ? decision->refuser->wait_ms : 0,
+        .retry_after_ms = decision->refuser   ? decision->refuser->wait_ms
+                          : decision->failure ? SECOND_MS
+                                              : 0,
         .n_limits = decision->match_count,
         .limits = (LimitState **)arena_alloc(decision->arena,
                                              decision->match_count * sizeof(LimitState *)),

@@ -78,6 +78,26 @@ int folder_write_format(struct database_txn *txn, unsigned format)
     return database_put(txn, TABLE_META, TEXT("format"), (struct text){bytes, sizeof bytes});
 }
 
+static int write_latest_format(struct database_txn *txn, void *unused)
+{
+    (void)unused;
+    struct folder stored = {0};
+    int error = read_format(txn, &stored.format);
+    return error ? error
+                 : folder_write_format(txn, folder_is_replicas(&stored) ? REPLICA_FORMAT
+                                                                        : SINGLE_FORMAT);
+}
+
+bool folder_upgrade(struct folder *folder)
+{
+    int error = folder->format < SINGLE_FORMAT
+                    ? database_write(folder->database, write_latest_format, NULL)
+                    : 0;
+    if (error)
+        log_error("cannot write in %s: %s", folder->path, mdb_strerror(error));
+    return !error;
+}
+
 static int write_first_meta(struct database_txn *txn, void *unused)
 {
     (void)unused;
@@ -98,12 +118,14 @@ static bool has_our_format(struct folder *folder, unsigned flags, bool may_be_re
     database_close(database);
     if (!damage_unguard(error))
         return false;
-    if (folder->format == SINGLE_FORMAT || (folder->format == REPLICA_FORMAT && may_be_replicas))
+    bool is_known = folder->format >= 1 && folder->format <= REPLICA_FORMAT;
+    if (is_known && (may_be_replicas || !folder_is_replicas(folder)))
         return true;
-    if (folder->format == REPLICA_FORMAT)
-        log_error("%s has data format 2: it is a replica's, whose budgets are in Valkey. Serve it "
-                  "with --valkey, or use another --data folder",
-                  folder->path);
+    if (is_known)
+        log_error(
+            "%s has data format %lu: it is a replica's, whose budgets are in Valkey. Serve it "
+            "with --valkey, or use another --data folder",
+            folder->path, folder->format);
     else
         log_error(
             "%s has data format %lu, and this version of ration reads formats up to %d. Run the "

@@ -4,9 +4,9 @@
 #include "base/arena.h"
 #include "disk/database.h"
 
-#define SINGLE_FORMAT 1
-/* A replica's journal holds backlogs where a single server's holds counters. */
-#define REPLICA_FORMAT 2
+/* Odd formats are a single server's, and even ones a replica's. Each also reads those before it. */
+#define SINGLE_FORMAT 3
+#define REPLICA_FORMAT 4
 #define SECRET_BYTES 16
 #define RING_FILE "ring"
 
@@ -27,6 +27,11 @@ struct folder {
     struct arena arena;
 };
 
+static inline bool folder_is_replicas(const struct folder *folder)
+{
+    return folder->format % 2 == 0;
+}
+
 /* Makes the folder if it is missing. On failure it logs why, and has changed nothing that was
  * there. Either way, call folder_close. */
 bool folder_open(struct folder *folder, const char *path, bool is_for_replica);
@@ -41,4 +46,6 @@ const char *folder_file(struct folder *folder, const char *name);
 /* Reads stored data at start-up, under the damage guard. Logs why it failed. */
 bool folder_load(struct folder *folder, database_fn *load, void *context);
 
+/* Call before anything is stored that an older version would misread. Logs why it failed. */
+bool folder_upgrade(struct folder *folder);
 int folder_write_format(struct database_txn *txn, unsigned format);

@@ -6,18 +6,24 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#define HEARTBEAT_MS 100
+#define FOLLOW_MS 100
 #define RECONCILE_MS 20
 #define SAVE_MS 20
 #define CHORES_MS 200
-#define SHARDS_EXPIRED_PER_BEAT 20
-/* Valkey is often started at the same moment. */
+#define SHARDS_EXPIRED_AT_ONCE 4
+/* Valkey is often started at the same moment, and a replica that was killed seems live for a while.
+ */
 #define FIRST_JOIN_MS (10 * SECOND_MS)
+#define MAX_START_WAIT_MS (3 * SECOND_MS)
+#define EVICTION_CHECK_MS (2 * SECOND_MS)
+/* Each refusal to tell goes into Valkey's ACL log. */
+#define REFUSED_EVICTION_CHECK_MS (10 * MINUTE_MS)
+#define MAX_OWING_MS (5 * SECOND_MS)
 
-#define FOREIGN                                                                                   \
-    "this address: it has the accounts of another fleet than the data folder does. Use an empty " \
-    "--data folder; to carry accounts over, serve this one on an empty Valkey, then `ration "     \
-    "export` and `ration import`"
+static uint64_t after_ms(uint64_t wait_ms)
+{
+    return uv_hrtime() + wait_ms * NS_PER_MS;
+}
 
 bool replica_open(struct replica *replica, struct registry *registry)
 {
@@ -26,9 +32,9 @@ bool replica_open(struct replica *replica, struct registry *registry)
     account_sync_open(&replica->accounts, fleet, registry);
     bool is_open = roster_open(&replica->roster, fleet, registry->folder);
     activity_sync_init(&replica->activity_sync, replica->roster.id);
-    blocking_open(&replica->for_directory, fleet->target, fleet_patience_ms(fleet));
-    blocking_open(&replica->for_chores, fleet->target, fleet_patience_ms(fleet));
-    blocking_open(&replica->for_heartbeat, fleet->target, fleet_patience_ms(fleet));
+    blocking_open(&replica->for_directory, fleet->settings.target, fleet_patience_ms(fleet));
+    blocking_open(&replica->for_chores, fleet->settings.target, fleet_patience_ms(fleet));
+    blocking_open(&replica->for_heartbeat, fleet->settings.target, fleet_patience_ms(fleet));
     sweeper_init(&replica->sweeper);
     reconciler_open(&replica->reconciler, fleet);
     return is_open;
@@ -36,6 +42,7 @@ bool replica_open(struct replica *replica, struct registry *registry)
 
 void replica_close(struct replica *replica)
 {
+    recovery_close(&replica->recovery);
     reconciler_close(&replica->reconciler);
     blocking_close(&replica->for_heartbeat);
     blocking_close(&replica->for_chores);
@@ -46,33 +53,54 @@ void replica_close(struct replica *replica)
     fleet_free(&replica->fleet);
 }
 
-bool replica_join(struct replica *replica)
+static void check_eviction(struct replica *replica)
+{
+    struct eviction eviction = eviction_check(&replica->for_chores);
+    if (eviction.is_unknown && !replica->eviction.is_unknown)
+        log_warning("Valkey does not tell its maxmemory-policy. Make sure that it is noeviction, "
+                    "or allow ration's user +info");
+    if (*eviction.problem && !*replica->eviction.problem)
+        log_error("%s", eviction.problem);
+    pthread_mutex_lock(&replica->lock);
+    replica->eviction = eviction;
+    pthread_mutex_unlock(&replica->lock);
+    replica->next_eviction_check_ns =
+        after_ms(eviction.is_unknown ? REFUSED_EVICTION_CHECK_MS : EVICTION_CHECK_MS);
+}
+
+/* Returns what is wrong, or NULL. */
+static const char *first_beat(struct replica *replica, bool is_new)
 {
     struct roster *roster = &replica->roster;
     struct blocking *valkey = &replica->for_directory;
-    bool is_new = roster->folder->format != REPLICA_FORMAT;
     roster->has_accounts = replica->accounts.store.registry->record_count > 0;
-    uint64_t end_ns = uv_hrtime() + FIRST_JOIN_MS * NS_PER_MS;
-    bool is_heard;
-    /* Waiting is no cure for what Valkey itself turns down. */
-    while (!(is_heard = roster_beat(roster, valkey, NULL)) && is_new && uv_hrtime() < end_ns &&
-           !valkey_is_turned_down(valkey->client))
-        usleep(HEARTBEAT_MS * 1000);
-    if (roster->is_foreign) {
-        log_error("cannot use Valkey at " FOREIGN);
-        return false;
+    for (uint64_t end_ns = after_ms(FIRST_JOIN_MS); !roster_beat(roster, valkey, NULL);
+         usleep(FOLLOW_MS * 1000)) {
+        bool may_pass = roster->refusal ? strcmp(roster->refusal, OLD_FLEET) == 0
+                                        : is_new && !valkey_is_turned_down(valkey->client);
+        if (!may_pass || uv_hrtime() > end_ns)
+            return roster->refusal ? roster->refusal : valkey_problem(valkey->client);
     }
-    const char *problem =
-        is_heard ? account_sync_run(&replica->accounts, valkey) : valkey_problem(valkey->client);
+    check_eviction(replica);
+    return *replica->eviction.problem ? NULL : account_sync_run(&replica->accounts, valkey);
+}
+
+bool replica_join(struct replica *replica)
+{
+    struct roster *roster = &replica->roster;
+    bool is_new = !folder_is_replicas(roster->folder);
+    const char *problem = first_beat(replica, is_new);
     /* With a wrong login, a rolling start would leave the whole fleet degraded, yet ready. */
-    if (problem && valkey_is_turned_down(valkey->client)) {
-        log_error("cannot log in to Valkey at %s", problem);
+    bool is_turned_down = problem && valkey_is_turned_down(replica->for_directory.client);
+    if (problem && (is_new || is_turned_down || roster->refusal)) {
+        log_error("cannot %s Valkey at %s%s", is_turned_down ? "log in to" : "use", problem,
+                  is_turned_down || roster->refusal ? ""
+                                                    : ". A replica needs it for its first start");
         return false;
     }
-    if (problem && is_new) {
-        log_error("cannot use Valkey at %s. A replica needs it for its first start", problem);
+    if (*replica->eviction.problem)
         return false;
-    }
+    recovery_open(&replica->recovery, &replica->fleet, &replica->for_heartbeat, roster);
     registry_save(replica->accounts.store.registry);
     int error = roster_save(roster, NULL);
     if (error && is_new)
@@ -96,10 +124,10 @@ static const char *beat(struct replica *replica)
     bool is_heard = roster_beat(&replica->roster, valkey, &self);
     arena_free(&arena);
     if (!is_heard)
-        return replica->roster.is_foreign ? FOREIGN : valkey_problem(valkey->client);
+        return replica->roster.refusal ? replica->roster.refusal : valkey_problem(valkey->client);
     if (before != replica->roster.identity)
-        log_warning(
-            "a new replica was the first to find Valkey empty, so all budgets start afresh");
+        log_warning("Valkey was emptied and has another identity now, so the budgets that this "
+                    "replica has seen start afresh");
     for (unsigned lane = 0; lane < LANE_COUNT; lane++)
         if (!valkey_is_reachable(valkey->client, lane))
             return valkey_problem(valkey->client);
@@ -117,53 +145,82 @@ static void note_problem(struct replica *replica, const char *problem)
     pthread_mutex_unlock(&replica->lock);
 }
 
-static void send_heartbeat(struct replica *replica)
+static void log_spells(struct replica *replica)
 {
-    struct fleet *fleet = &replica->fleet;
-    note_problem(replica, beat(replica));
-    counters_expire(fleet->cache, SHARDS_EXPIRED_PER_BEAT, fleet_now(fleet).steady_ms);
+    const struct fleet *fleet = &replica->fleet;
+    uint64_t count = fleet->fallback_count;
+    if (!replica->is_in_spell && count > replica->spell_start_count) {
+        log_warning("decisions are degraded: Valkey %s",
+                    was_lately(fleet->last_full_ns) ? "is full" : "is slow or away");
+        replica->is_in_spell = true;
+    } else if (replica->is_in_spell && !was_lately(fleet->last_fallback_ns)) {
+        log_info("decisions are exact again, after %lu degraded ones",
+                 count - replica->spell_start_count);
+        replica->is_in_spell = false;
+        replica->spell_start_count = count;
+    }
+    if (was_lately(fleet->last_overload_ns) && !replica->was_overloaded)
+        log_warning("this replica is overloaded, and refuses calls");
+    replica->was_overloaded = was_lately(fleet->last_overload_ns);
 }
 
-static void follow_accounts(struct replica *replica)
+static bool send_heartbeat(struct replica *replica)
+{
+    note_problem(replica, beat(replica));
+    log_spells(replica);
+    return recovery_run(&replica->recovery, &replica->roster);
+}
+
+static bool follow_accounts(struct replica *replica)
 {
     const char *problem = replica->fleet.is_away
                               ? NULL
                               : account_sync_run(&replica->accounts, &replica->for_directory);
     if (problem)
         log_warning("cannot bring the directory up to date: %s", problem);
+    return false;
 }
 
 /* Apart from the others, which a stalled disk must not hold up. */
-static void save(struct replica *replica)
+static bool save(struct replica *replica)
 {
     registry_save(replica->accounts.store.registry);
     roster_save(&replica->roster, NULL);
+    return false;
 }
 
-static void reconcile(struct replica *replica)
+static bool reconcile(struct replica *replica)
 {
-    if (!replica->fleet.is_away)
+    struct fleet *fleet = &replica->fleet;
+    if (!fleet->is_away)
         reconciler_run(&replica->reconciler);
+    if (!counters_total_bytes(fleet->local->counters))
+        replica->owing_since_ns = 0;
+    else if (!replica->owing_since_ns)
+        replica->owing_since_ns = uv_hrtime();
+    counters_expire(fleet->cache, SHARDS_EXPIRED_AT_ONCE, fleet_now(fleet).steady_ms);
+    return false;
 }
 
-static void do_chores(struct replica *replica)
+static bool do_chores(struct replica *replica)
 {
-    if (!replica->roster.is_foreign)
-        sweeper_run(&replica->sweeper, &replica->fleet, &replica->for_chores);
+    sweeper_run(&replica->sweeper, &replica->fleet, &replica->for_chores);
     if (replica->fleet.is_away)
-        return;
-    activity_sync_send(&replica->activity_sync, &replica->for_chores);
+        return false;
+    if (uv_hrtime() >= replica->next_eviction_check_ns)
+        check_eviction(replica);
+    if (!was_lately(replica->fleet.last_full_ns))
+        activity_sync_send(&replica->activity_sync, &replica->for_chores);
     activity_sync_fetch(&replica->activity_sync, &replica->for_chores, replica->activity);
+    return false;
 }
 
 static void *run_task(void *context)
 {
     struct task *task = context;
     pthread_setname_np(pthread_self(), "ration-fleet");
-    while (!task->replica->is_stopping) {
-        usleep((useconds_t)task->pause_ms * 1000);
-        task->run(task->replica);
-    }
+    while (!task->replica->is_stopping)
+        usleep((useconds_t)(task->run(task->replica) ? BUSY_HEARTBEAT_MS : task->pause_ms) * 1000);
     arena_drop_spares();
     return NULL;
 }
@@ -172,15 +229,20 @@ bool replica_start(struct replica *replica, const char *name, struct activity *a
 {
     const struct task tasks[TASK_COUNT] = {
         {replica, send_heartbeat, .pause_ms = HEARTBEAT_MS},
-        {replica, follow_accounts, .pause_ms = HEARTBEAT_MS},
+        {replica, follow_accounts, .pause_ms = FOLLOW_MS},
         {replica, save, .pause_ms = SAVE_MS},
         {replica, reconcile, .pause_ms = RECONCILE_MS},
         {replica, do_chores, .pause_ms = CHORES_MS},
     };
     replica->name = name;
     replica->activity = activity;
-    note_problem(replica, replica->fleet.is_away ? valkey_problem(replica->for_directory.client)
-                                                 : beat(replica));
+    if (replica->fleet.is_away) {
+        note_problem(replica, valkey_problem(replica->for_directory.client));
+        recovery_run(&replica->recovery, &replica->roster);
+    }
+    for (uint64_t end_ns = after_ms(MAX_START_WAIT_MS);
+         !replica->fleet.is_away && uv_hrtime() < end_ns && send_heartbeat(replica);)
+        usleep(BUSY_HEARTBEAT_MS * 1000);
     for (size_t i = 0; i < TASK_COUNT; i++, replica->task_count++) {
         replica->tasks[i] = tasks[i];
         if (pthread_create(&replica->tasks[i].thread, NULL, run_task, &replica->tasks[i]) != 0) {
@@ -203,17 +265,43 @@ void replica_leave(struct replica *replica)
     save(replica);
     if (replica->fleet.is_away || !roster_beat(&replica->roster, &replica->for_directory, NULL))
         return;
+    /* With the heartbeat over, nothing would verify a new connection. The beacon is still checked.
+     */
+    for (size_t i = 0; i < LANE_COUNT; i++)
+        if (replica->fleet.partitions[i].verified_ns)
+            replica->fleet.partitions[i].verified_ns = UINT64_MAX;
     reconciler_run(&replica->reconciler);
     activity_sync_send(&replica->activity_sync, &replica->for_chores);
 }
 
-const char *replica_problem(struct replica *replica, struct arena *arena)
+size_t replica_alarms(struct replica *replica, struct arena *arena,
+                      const char *alarms[MAX_REPLICA_ALARMS])
 {
+    const struct fleet *fleet = &replica->fleet;
+    size_t count = 0;
+    bool is_recovering = false;
+    for (size_t i = 0; i < (fleet->is_cluster ? LANE_COUNT : 1); i++)
+        is_recovering |= fleet->partitions[i].is_away;
+    uint64_t owing_since_ns = replica->owing_since_ns;
+
     pthread_mutex_lock(&replica->lock);
-    const char *problem =
-        *replica->problem ? arena_printf(arena, "cannot use Valkey at %s", replica->problem) : NULL;
+    if (*replica->problem)
+        alarms[count++] = arena_printf(arena, "decisions are degraded: cannot use Valkey at %s",
+                                       replica->problem);
+    else if (was_lately(fleet->last_full_ns))
+        alarms[count++] = "decisions are degraded: Valkey is full (OOM); raise its maxmemory";
+    else if (is_recovering)
+        alarms[count++] =
+            "decisions are degraded: the replicas are putting back what Valkey may have lost";
+    else if (was_lately(fleet->last_fallback_ns))
+        alarms[count++] = "decisions are degraded: Valkey was too slow just now";
+    else if (owing_since_ns && uv_hrtime() - owing_since_ns > MAX_OWING_MS * NS_PER_MS)
+        alarms[count++] = "Valkey has yet to get some charges that were made without it";
+    if (*replica->eviction.problem)
+        alarms[count++] = arena_copy(arena, text_of(replica->eviction.problem)).data;
     pthread_mutex_unlock(&replica->lock);
-    return problem || !fleet_has_fallen_back_lately(&replica->fleet)
-               ? problem
-               : "Valkey was too slow just now";
+    if (replica->roster.old_replica_count)
+        alarms[count++] =
+            "a replica of version 0.1.0 is using this Valkey, so limits are not exact; stop it";
+    return count;
 }

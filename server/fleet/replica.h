@@ -4,12 +4,14 @@
 #include "fleet/accounts/account_sync.h"
 #include "fleet/activity/activity_sync.h"
 #include "fleet/counters/reconciler.h"
+#include "fleet/counters/recovery.h"
 #include "fleet/counters/sweeper.h"
+#include "fleet/membership/eviction.h"
 #include "fleet/membership/roster.h"
 
 struct task {
     struct replica *replica;
-    void (*run)(struct replica *replica);
+    bool (*run)(struct replica *replica); /* returns whether to run again soon */
     uint64_t pause_ms;
     pthread_t thread;
 };
@@ -22,6 +24,7 @@ struct replica {
     struct account_sync accounts;
     struct activity_sync activity_sync;
     struct reconciler reconciler;
+    struct recovery recovery;
     struct sweeper sweeper;
     struct activity *activity;
     const char *name;
@@ -34,8 +37,17 @@ struct replica {
     size_t task_count;
     atomic_bool is_stopping;
 
-    pthread_mutex_t lock;
-    char problem[512]; /* what the last heartbeat met; empty if nothing */
+    /* The heartbeat's. */
+    uint64_t spell_start_count; /* the fleet's fallback_count before the present degraded spell */
+    bool is_in_spell;
+    bool was_overloaded;
+
+    uint64_t next_eviction_check_ns;
+    _Atomic uint64_t owing_since_ns; /* 0 while it has no backlog */
+
+    pthread_mutex_t lock; /* for what follows */
+    char problem[512];    /* what the last heartbeat met; empty if nothing */
+    struct eviction eviction;
 };
 
 /* Set up `fleet` first. It may not move after this. Logs why
@@ -47,7 +59,8 @@ void replica_close(struct replica *replica);
  * without Valkey. Logs why it failed. */
 bool replica_join(struct replica *replica);
 
-/* `name` and `activity` must last until it has left. */
+/* Once its sessions are open. It returns when they can decide exactly, or Valkey is away. `name`
+ * and `activity` must last until it has left. */
 bool replica_start(struct replica *replica, const char *name, struct activity *activity);
 /* Ends its threads. */
 void replica_halt(struct replica *replica);
@@ -55,5 +68,8 @@ void replica_halt(struct replica *replica);
  */
 void replica_leave(struct replica *replica);
 
-/* What is wrong with Valkey, or NULL. Any thread. */
-const char *replica_problem(struct replica *replica, struct arena *arena);
+#define MAX_REPLICA_ALARMS 3
+
+/* What is wrong with Valkey, in sentences. Returns how many. Any thread. */
+size_t replica_alarms(struct replica *replica, struct arena *arena,
+                      const char *alarms[MAX_REPLICA_ALARMS]);

@@ -100,9 +100,11 @@ static void index_write(struct change *change, const struct write *write)
 }
 
 /* A second write to a new record has to go to the same row. */
-static void stage(struct change *change, struct write write, uint64_t row)
+/* `old` is the stamp of the record that it replaces, or NULL. */
+static void stage(struct change *change, struct write write, const struct stamp *old)
 {
-    write_stamp(&write)->row = row ? row : ++change->registry->last_row;
+    write_stamp(&write)->row = old ? old->row : ++change->registry->last_row;
+    write_stamp(&write)->deletions = (old ? old->deletions : 0) + write_is_deletion(&write);
     *ARENA_PUSH(change->arena, change->writes, change->write_count) = write;
     index_write(change, &write);
 }
@@ -185,7 +187,7 @@ static enum change_result stage_account(struct change *change, enum account_kind
         free(stored);
         return CHANGE_INVALID;
     }
-    stage(change, (struct write){.kind = kind, .account = stored}, old ? old->stamp.row : 0);
+    stage(change, (struct write){.kind = kind, .account = stored}, old ? &old->stamp : NULL);
     return CHANGE_STAGED;
 }
 
@@ -279,7 +281,7 @@ enum change_result change_set_key(struct change *change, const Key *write, Key *
         return result;
     }
     const struct stored_key *old = find_stored_key(change, hash);
-    stage(change, (struct write){.key = stored}, old ? old->stamp.row : 0);
+    stage(change, (struct write){.key = stored}, old ? &old->stamp : NULL);
     if (made)
         *made = message_clone(change->arena, key_describe(change->arena, &stored->key));
     return result;
@@ -355,7 +357,7 @@ static void delete_key(struct change *change, struct text hash)
     Key named = RATION__V1__KEY__INIT;
     named.hash = to_wire(key_hash_format(change->arena, (const unsigned char *)hash.data));
     stage(change, (struct write){.key = must(stored_key_create_deleted(&named))},
-          old ? old->stamp.row : 0);
+          old ? &old->stamp : NULL);
 }
 
 static void delete_keys(struct change *change, struct text holder)

@@ -9,7 +9,8 @@
 
 struct stamp {
     uint64_t row;
-    uint32_t mark; /* see merge.h */
+    uint32_t mark;      /* for whoever merges copies */
+    uint32_t deletions; /* of its name, up to and with this record */
 };
 
 /* With no holder, it is what is left of a deleted key. */

@@ -19,14 +19,15 @@ static bool has_ended(const Record *record)
 {
     if (record->key)
         return record->key->revoked || !record->key->holder.len;
-    return (record->org ? record->org : record->holder)->deleted;
+    return record_account(record)->deleted;
 }
 
 /* So that it replaces what an older copy has, rather than adding to it. */
 static void make_whole(struct arena *arena, Record *record)
 {
-    Account *account = record->org ? record->org : record->holder;
+    Account *account = record_account(record);
     Key *key = record->key;
+    record_set_deletions(record, 0);
     if (account && !account->deleted) {
         STRING_ADD(arena, account, clear, "*");
     } else if (key && key->holder.len) {
@@ -110,7 +111,7 @@ static enum change_result import_record(struct change *change, const Record *rec
     if (record->key)
         return record->key->deleted ? change_repeat_key_deletion(change, record->key)
                                     : change_set_key(change, record->key, NULL);
-    const Account *account = record->org ? record->org : record->holder;
+    const Account *account = record_account(record);
     return (account->deleted ? change_repeat_deletion : change_set_account)(
         change, record->org ? ACCOUNT_ORG : ACCOUNT_HOLDER, account);
 }

@@ -128,7 +128,8 @@ static bool is_late(const struct editing *editing, struct text field)
 {
     uint64_t as_of_ms =
         editing->given.count ? time_of_ms(&editing->given, field) : editing->as_of_ms;
-    return as_of_ms && as_of_ms < time_of_ms(&editing->had, field);
+    uint64_t had_ms = time_of_ms(&editing->had, field);
+    return editing->update->takes_only_later ? as_of_ms <= had_ms : as_of_ms && as_of_ms < had_ms;
 }
 
 static void note_written(struct editing *editing, struct text field)

@@ -10,6 +10,7 @@ struct account_update {
     struct arena *arena;
     Account *account; /* as account_describe makes it; it then borrows from `write` too */
     const Account *write;
+    bool takes_only_later; /* a field needs an as_of that is later than the account's */
     bool is_late_deletion; /* then "*" clears only the fields that have an as_of */
 
     bool is_dropped; /* it was late for all that it gave */

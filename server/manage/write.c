@@ -2,6 +2,23 @@
 
 #include <stdlib.h>
 
+uint32_t record_deletions(const Record *record)
+{
+    return record->key ? record->key->deletions : record_account(record)->deletions;
+}
+
+void record_set_deletions(Record *record, uint32_t count)
+{
+    Account *account = record_account(record);
+    if (account) {
+        account->deletions = count;
+        account->has_deletions_case = count ? RATION__V1__ACCOUNT__HAS_DELETIONS_DELETIONS : 0;
+    } else {
+        record->key->deletions = count;
+        record->key->has_deletions_case = count ? RATION__V1__KEY__HAS_DELETIONS_DELETIONS : 0;
+    }
+}
+
 bool write_from_record(struct arena *scratch, const Record *record, uint64_t row,
                        struct write *write)
 {
@@ -10,8 +27,7 @@ bool write_from_record(struct arena *scratch, const Record *record, uint64_t row
     const char *problem;
     *write = (struct write){.kind = record->org ? ACCOUNT_ORG : ACCOUNT_HOLDER};
     if (!record->key)
-        write->account =
-            stored_account_create(scratch, record->org ? record->org : record->holder, &problem);
+        write->account = stored_account_create(scratch, record_account(record), &problem);
     else if (record->key->holder.len)
         write->key = stored_key_create(scratch, record->key, &problem);
     else
@@ -19,6 +35,7 @@ bool write_from_record(struct arena *scratch, const Record *record, uint64_t row
     if (!write->key && !write->account)
         return false;
     write_stamp(write)->row = row;
+    write_stamp(write)->deletions = record_deletions(record);
     return true;
 }
 
@@ -35,5 +52,6 @@ Record *write_describe(struct arena *arena, const struct write *write)
     else
         *(write->kind == ACCOUNT_ORG ? &record->org : &record->holder) =
             stored_account_describe(arena, write->account);
+    record_set_deletions(record, write_stamp(write)->deletions);
     return record;
 }

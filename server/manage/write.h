@@ -15,6 +15,20 @@ static inline struct stamp *write_stamp(const struct write *write)
     return write->key ? &write->key->stamp : &write->account->stamp;
 }
 
+static inline bool write_is_deletion(const struct write *write)
+{
+    return write->key ? !write->key->key.holder.size : write->account->is_deleted;
+}
+
+/* NULL for a key. */
+static inline Account *record_account(const Record *record)
+{
+    return record->org ? record->org : record->holder;
+}
+
+uint32_t record_deletions(const Record *record);
+void record_set_deletions(Record *record, uint32_t count);
+
 /* Makes a new block. False if the record is not one that a write describes. */
 bool write_from_record(struct arena *scratch, const Record *record, uint64_t row,
                        struct write *write);

@@ -24,6 +24,11 @@ void tally_event(struct tally *tally, enum event event)
     add(&tally->events[event], 1);
 }
 
+void tally_events(struct tally *tally, enum event event, uint64_t count)
+{
+    add(&tally->events[event], count);
+}
+
 /* Only names from the policy become series, so callers cannot add any. */
 static struct series *find_series(struct tally *tally, const struct plan *plan,
                                   const struct limit *limit)
@@ -91,7 +96,7 @@ static void note_surprises(struct tally *tally, const struct decision *decision)
     for (size_t i = 0; i < decision->transaction.count; i++) {
         if (!decision->transaction.cells[i].had_no_room)
             continue;
-        if (i == decision->match_count) {
+        if (cell_role(&decision->transaction.cells[i]) == ROLE_ANSWER) {
             tally_event(tally, EVENT_ANSWER_NOT_KEPT);
             log_warning("no memory is left to remember answers, so a retry may be charged again; "
                         "raise --max-memory");

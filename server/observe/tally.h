@@ -13,6 +13,8 @@ enum event {
     EVENT_ACCESS_DENIED,
     EVENT_CONNECTION_SHED,
     EVENT_DEGRADED,
+    EVENT_SHED,
+    EVENT_CANCELLED,
     EVENT_COUNT,
 };
 
@@ -58,6 +60,7 @@ struct tally {
 void tally_free(struct tally *tally);
 
 void tally_event(struct tally *tally, enum event event);
+void tally_events(struct tally *tally, enum event event, uint64_t count);
 /* Also logs what in it an operator should fix. */
 void tally_decision(struct tally *tally, const struct decision *decision);
 void tally_latency(struct tally *tally, enum protocol protocol, uint64_t latency_ns,

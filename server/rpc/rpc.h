@@ -25,6 +25,7 @@ struct rpc {
     const struct method *method;
     struct patience patience;
     struct lease *lease;
+    bool is_admitted; /* one of its calls is, so all of them are */
 
     /* Set by the transport. Both must encode the reply before they return. */
     void (*finish)(struct rpc *rpc); /* called once, even if the client has gone */
@@ -100,6 +101,8 @@ enum rpc_code rpc_code_of_refusal(unsigned status);
 /* Connect's JSON for an error. */
 void rpc_write_error(struct buffer *out, enum rpc_code code, const char *message);
 
+/* False if its calls are to fail at once, for the sake of those that are waiting. */
+bool rpc_admit(struct rpc *rpc);
 /* A decision on this RPC's engine and arena, ready to start. */
 struct decision *rpc_new_decision(struct rpc *rpc, const Call *call, enum action action,
                                   void (*done)(struct decision *decision), void *context);

@@ -60,6 +60,11 @@ void lease_release(struct lease *lease)
 
 void engine_observe(struct engine *engine, const struct decision *decision)
 {
+    if (decision->failure) {
+        tally_event(&engine->tally,
+                    decision->patience->is_cancelled ? EVENT_CANCELLED : EVENT_SHED);
+        return;
+    }
     tally_decision(&engine->tally, decision);
     activity_note(engine->feed, decision);
 }

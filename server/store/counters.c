@@ -1,6 +1,8 @@
 #include "store/counters.h"
 
+#include "base/bytes.h"
 #include "base/memory.h"
+#include "base/random.h"
 
 #include <stdlib.h>
 
@@ -11,10 +13,11 @@ struct counters *counters_create(uint64_t max_bytes)
     for (size_t i = 0; i < SHARD_COUNT; i++)
         pthread_mutex_init(&counters->shards[i].lock, NULL);
     counters->max_bytes = max_bytes;
-    counters->share_bytes[COUNTER_SHARED] = INT64_MAX;
-    counters->share_bytes[COUNTER_HOLDER] = (int64_t)(max_bytes / 8 * 5);
-    counters->share_bytes[COUNTER_STRANGER] = (int64_t)(max_bytes / 8);
-    counters->share_bytes[COUNTER_ANSWER] = (int64_t)(max_bytes / 4);
+    for (size_t class = 0; class < COUNTER_CLASSES; class ++) {
+        unsigned sixteenths = class_traits[class].sixteenths;
+        counters->share_bytes[class] =
+            sixteenths ? (int64_t)(max_bytes / 16 * sixteenths) : INT64_MAX;
+    }
     return counters;
 }
 
@@ -25,12 +28,28 @@ void counters_free(struct counters *counters)
     free(counters);
 }
 
+struct counter_key counter_key_beside(const struct counter_key *key)
+{
+    struct counter_key beside = *key;
+    put_integer((char *)beside.bytes + 1, random_number(), 7);
+    put_integer((char *)beside.bytes + 10, random_number(), 2);
+    return beside;
+}
+
+void shard_visit(struct shard *shard, table_visit_fn *visit, void *context)
+{
+    pthread_mutex_lock(&shard->lock);
+    for (size_t area = 0; area < AREA_COUNT; area++)
+        table_visit(&shard->tables[area], visit, context);
+    pthread_mutex_unlock(&shard->lock);
+}
+
 struct state counters_copy(struct counters *counters, const struct counter_key *key,
-                           struct arena *arena)
+                           enum counter_class class, struct arena *arena)
 {
     struct shard *shard = counters_shard(counters, key);
     pthread_mutex_lock(&shard->lock);
-    struct state state = table_find(&shard->table, key);
+    struct state state = table_find(counters_table(counters, key, class), key);
     state.bytes = arena_copy(arena, state.bytes);
     pthread_mutex_unlock(&shard->lock);
     return state;
@@ -65,7 +84,8 @@ void counters_expire(struct counters *counters, size_t shard_count, uint64_t ste
         struct shard *shard = &counters->shards[counters->next_to_expire++ % SHARD_COUNT];
         pthread_mutex_lock(&shard->lock);
         shard->steady_ms = MAX(shard->steady_ms, steady_ms);
-        table_expire(&shard->table, steady_ms, &counters->usage);
+        for (size_t area = 0; area < AREA_COUNT; area++)
+            table_expire(&shard->tables[area], steady_ms, &counters->usage);
         pthread_mutex_unlock(&shard->lock);
     }
 }

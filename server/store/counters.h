@@ -13,7 +13,7 @@
 struct shard {
     _Alignas(CACHE_LINE_BYTES) pthread_mutex_t lock;
     uint64_t steady_ms; /* the latest time that it has seen, and so the earliest that it accepts */
-    struct table table;
+    struct table tables[AREA_COUNT];
 };
 
 struct counters {
@@ -32,9 +32,20 @@ static inline struct shard *counters_shard(struct counters *counters, const stru
     return &counters->shards[(key->bytes[8] | key->bytes[9] << 8) % SHARD_COUNT];
 }
 
+static inline struct table *counters_table(struct counters *counters, const struct counter_key *key,
+                                           enum counter_class class)
+{
+    return &counters_shard(counters, key)->tables[class_traits[class].area];
+}
+
+/* A new key in the same shard, and in the same place of any other store. */
+struct counter_key counter_key_beside(const struct counter_key *key);
+
 /* An expired one is found too. */
 struct state counters_copy(struct counters *counters, const struct counter_key *key,
-                           struct arena *arena);
+                           enum counter_class class, struct arena *arena);
+/* Visits every area of one shard, under its lock. Expired states too. */
+void shard_visit(struct shard *shard, table_visit_fn *visit, void *context);
 
 /* New counters stop first, which leaves the others some room to grow. */
 bool counters_can_add(const struct counters *counters, enum counter_class class);

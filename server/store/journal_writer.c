@@ -58,7 +58,8 @@ static void sweep_shard(struct journal_writer *writer, struct shard *shard, stru
 {
     copy->size = 0;
     pthread_mutex_lock(&shard->lock);
-    table_visit(&shard->table, write_counter, copy);
+    for (size_t area = 0; area < AREA_COUNT; area++)
+        table_visit(&shard->tables[area], write_counter, copy);
     uint64_t head = ring_head(writer->ring);
     pthread_mutex_unlock(&shard->lock);
     /* The copy must follow the shard's older records and precede its newer ones. */

@@ -5,6 +5,7 @@
 #include "store/ring.h"
 
 #include <assert.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 struct local_session {
@@ -65,9 +66,8 @@ static bool read_cells(struct counters *counters, struct transaction *transactio
     bool has_moved = false;
     for (struct cell *cell = transaction->cells; cell < transaction->cells + transaction->count;
          cell++) {
-        cell->state = table_find(&counters_shard(counters, &cell->key)->table, &cell->key);
+        cell->state = table_find(counters_table(counters, &cell->key, cell->class), &cell->key);
         cell->is_cramped = !counters_can_grow(counters, cell->class);
-        cell->edit.is_made = false;
         if (!cell->state.bytes.size && !counters_can_add(counters, cell->class)) {
             cell_overflow(cell);
             has_moved |= cell->overflow_key != NULL;
@@ -77,24 +77,53 @@ static bool read_cells(struct counters *counters, struct transaction *transactio
     return !has_moved;
 }
 
+static bool is_written(const struct cell *cell)
+{
+    return cell->edit.is_made && (!cell->had_no_room || cell->overflow_key);
+}
+
+/* It goes into the shard of its cell, which is locked. */
+static void write_event(struct local_session *session, const struct event_draft *draft,
+                        struct instant now)
+{
+    struct local_store *store = session->local;
+    uint64_t last = store->last_event_order, order;
+    do
+        order = MAX(last + 1, now.wall_ms * ORDERS_PER_MS);
+    while (!atomic_compare_exchange_weak(&store->last_event_order, &last, order));
+
+    struct buffer bytes = {0};
+    buffer_add_integer(&bytes, order, EVENT_ORDER_BYTES);
+    buffer_add(&bytes, draft->bytes);
+    struct counter_key key = counter_key_beside(&draft->about->key);
+    struct edit edit = {.tail = buffer_text(&bytes), .expires_ms = LAST_EXPIRY_MS};
+    record_write(&session->records, &key, COUNTER_EVENT,
+                 table_edit(counters_table(store->counters, &key, COUNTER_EVENT), &key,
+                            COUNTER_EVENT, &edit, &store->counters->usage));
+    buffer_free(&bytes);
+}
+
 static void write_cells(struct local_session *session, struct transaction *transaction,
-                        uint64_t steady_ms)
+                        struct instant now)
 {
     const struct local_store *store = session->local;
     session->records.size = 0;
     for (struct cell *cell = transaction->cells; cell < transaction->cells + transaction->count;
          cell++) {
-        if (!cell->edit.is_made || (cell->had_no_room && !cell->overflow_key))
+        if (!is_written(cell))
             continue;
-        struct table *table = &counters_shard(store->counters, &cell->key)->table;
+        struct table *table = counters_table(store->counters, &cell->key, cell->class);
         struct state state =
             table_edit(table, &cell->key, cell->class, &cell->edit, &store->counters->usage);
         record_write_change(&session->records, &cell->key, cell->class, cell->state,
                             cell->edit.kept, state);
     }
+    for (size_t i = 0; i < transaction->event_count; i++)
+        if (is_written(transaction->events[i].about))
+            write_event(session, &transaction->events[i], now);
     /* Under the locks, so that each counter's records are in the order of its changes. */
     if (store->ring && session->records.size)
-        ring_append(store->ring, buffer_text(&session->records), steady_ms);
+        ring_append(store->ring, buffer_text(&session->records), now.steady_ms);
 }
 
 static void run(struct local_session *session, struct transaction *transaction)
@@ -109,8 +138,8 @@ static void run(struct local_session *session, struct transaction *transaction)
             break;
         unlock_shards(&set);
     }
-    transaction->apply(transaction, now);
-    write_cells(session, transaction, now.steady_ms);
+    transaction_apply(transaction, now);
+    write_cells(session, transaction, now);
     unlock_shards(&set);
     if (transaction->done)
         transaction->done(transaction);
@@ -123,8 +152,9 @@ static void prefetch_queue(const struct local_session *session)
     for (size_t i = 0; i < session->queued; i++) {
         const struct transaction *transaction = session->queue[i];
         for (size_t j = 0; j < transaction->count; j++) {
-            const struct counter_key *key = &transaction->cells[j].key;
-            table_prefetch(&counters_shard(session->local->counters, key)->table, key);
+            const struct cell *cell = &transaction->cells[j];
+            table_prefetch(counters_table(session->local->counters, &cell->key, cell->class),
+                           &cell->key);
         }
     }
 }
@@ -161,6 +191,24 @@ static void flush(struct store_session *session)
     run_queue(own_session(session));
 }
 
+static void visit_listed(void *context, const struct counter_key *key, enum counter_class class,
+                         struct state state)
+{
+    const struct listing *listing = context;
+    if (class == listing->class)
+        listing->visit(listing->context, key, state);
+}
+
+static const char *list(struct store_session *session, struct listing *listing)
+{
+    struct shard *shard = &own_session(session)->local->counters->shards[listing->part++];
+    pthread_mutex_lock(&shard->lock);
+    table_visit(&shard->tables[class_traits[listing->class].area], visit_listed, listing);
+    pthread_mutex_unlock(&shard->lock);
+    listing->is_over = listing->part == SHARD_COUNT;
+    return NULL;
+}
+
 static struct store_session *open_session(struct store *store, const struct store_loop *loop)
 {
     (void)loop;
@@ -181,7 +229,7 @@ static void close_session(struct store_session *base)
 void local_store_init(struct local_store *local, uint64_t max_bytes, const struct clock *clock,
                       const unsigned char *secret)
 {
-    static const struct store_methods methods = {open_session, close_session, submit, flush};
+    static const struct store_methods methods = {open_session, close_session, submit, flush, list};
     *local = (struct local_store){{&methods, clock, .secret = secret},
                                   .counters = counters_create(max_bytes)};
 }

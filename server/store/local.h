@@ -7,6 +7,7 @@
 struct local_store {
     struct store store;
     struct counters *counters;
+    _Atomic uint64_t last_event_order;
     struct ring *ring; /* set by the caller; with none, it keeps nothing */
 };
 

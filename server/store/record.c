@@ -9,6 +9,10 @@
 #define CLASS_MASK 3U
 #define IS_PATCH 4U
 #define FLAG_BITS 3
+/* An answer is never patched, so these flags say that a second varint has the true ones. */
+#define EXTENDED (IS_PATCH | COUNTER_ANSWER)
+#define EXTENDED_CLASS_MASK 15U
+#define EXTENDED_IS_PATCH 16U
 
 /* A smaller state is always written whole, so replay can drop it as soon as it reads it expired. */
 #define MIN_KEPT_BYTES 64
@@ -34,8 +38,11 @@ void record_write_change(struct buffer *out, const struct counter_key *key,
         kept = 0;
     struct text tail = text_skip(state.bytes, kept);
     char *start =
-        buffer_room(out, 2UL * MAX_VARINT_BYTES + FIXED_BYTES + BASE_MARK_BYTES + tail.size);
-    char *end = put_varint(start, tail.size << FLAG_BITS | (kept ? IS_PATCH : 0) | class);
+        buffer_room(out, 3UL * MAX_VARINT_BYTES + FIXED_BYTES + BASE_MARK_BYTES + tail.size);
+    unsigned flags = class > CLASS_MASK ? EXTENDED : (kept ? IS_PATCH : 0) | class;
+    char *end = put_varint(start, tail.size << FLAG_BITS | flags);
+    if (flags == EXTENDED)
+        end = put_varint(end, (kept ? EXTENDED_IS_PATCH : 0) | class);
     end = text_put(end, (struct text){(const char *)key, sizeof *key});
     end = put_integer(end, state.expires_ms, EXPIRY_BYTES);
     if (kept)
@@ -56,17 +63,23 @@ static bool take_record(struct text *records, struct record *record)
     uint64_t head;
     if (!take_varint64(&rest, &head))
         return false;
-    size_t fixed_bytes = FIXED_BYTES + (head & IS_PATCH ? BASE_MARK_BYTES : 0);
+    uint64_t flags = (head & CLASS_MASK) | (head & IS_PATCH ? EXTENDED_IS_PATCH : 0);
+    if ((head & EXTENDED) == EXTENDED && !take_varint64(&rest, &flags))
+        return false;
+    bool is_patch = flags & EXTENDED_IS_PATCH;
+    if ((flags & ~(uint64_t)EXTENDED_IS_PATCH) >= COUNTER_CLASSES)
+        return false;
+    size_t fixed_bytes = FIXED_BYTES + (is_patch ? BASE_MARK_BYTES : 0);
     if (rest.size < fixed_bytes)
         return false;
     const char *fixed = rest.data;
     rest = text_skip(rest, fixed_bytes);
     uint64_t kept = 0;
-    if ((head & IS_PATCH && !take_varint64(&rest, &kept)) || rest.size < head >> FLAG_BITS)
+    if ((is_patch && !take_varint64(&rest, &kept)) || rest.size < head >> FLAG_BITS)
         return false;
 
     memcpy(&record->key, fixed, sizeof record->key);
-    record->class = head & CLASS_MASK;
+    record->class = flags & EXTENDED_CLASS_MASK;
     record->edit = (struct edit){
         .kept = kept,
         .tail = {rest.data, head >> FLAG_BITS},
@@ -79,7 +92,7 @@ static bool take_record(struct text *records, struct record *record)
 
 static void apply(struct record *record, struct counters *counters, uint64_t steady_ms)
 {
-    struct table *table = &counters_shard(counters, &record->key)->table;
+    struct table *table = counters_table(counters, &record->key, record->class);
     struct edit *edit = &record->edit;
     if (edit->kept) {
         struct state base = table_find(table, &record->key);
@@ -100,7 +113,8 @@ size_t record_replay(struct text records, struct counters *counters, uint64_t st
     for (size_t count = GROUP; count == GROUP;) {
         struct record group[GROUP];
         for (count = 0; count < GROUP && take_record(&rest, &group[count]); count++)
-            table_prefetch(&counters_shard(counters, &group[count].key)->table, &group[count].key);
+            table_prefetch(counters_table(counters, &group[count].key, group[count].class),
+                           &group[count].key);
         for (size_t i = 0; i < count; i++)
             apply(&group[i], counters, steady_ms);
     }

@@ -9,11 +9,26 @@
 /* How many transactions it pays to have in hand, so that their cache misses overlap. */
 #define STORE_QUEUE_LENGTH 8
 
+#define OVERLOADED "the server is overloaded; try again"
+
 /* For a thread that may not wait. */
 struct store_loop {
     uv_loop_t *loop;
     void (*on_done)(void *context); /* after transactions that ended outside a flush */
     void *context;
+};
+
+/* A walk through the records or the events. It meets all that are there throughout, in no order,
+ * and some perhaps twice. */
+struct listing {
+    /* Given by the caller, who zeroes the rest. `visit` may not use the store. */
+    enum counter_class class;
+    void (*visit)(void *context, const struct counter_key *key, struct state state);
+    void *context;
+
+    bool is_over;
+    size_t part;
+    uint64_t cursor;
 };
 
 struct store;
@@ -24,6 +39,7 @@ struct store_methods {
     void (*close)(struct store_session *session);
     void (*submit)(struct store_session *session, struct transaction *transaction);
     void (*flush)(struct store_session *session);
+    const char *(*list)(struct store_session *session, struct listing *listing);
 };
 
 /* Shared by all threads. Each kind of store embeds one. */
@@ -42,6 +58,7 @@ struct store_session {
     struct store *store;
     struct instant now;
     bool has_now;
+    bool is_overloaded; /* it has all the work that it can do in time, so take on no more */
 };
 
 /* With no loop, every transaction is done by the next flush. */
@@ -60,3 +77,6 @@ static inline void store_submit(struct store_session *session, struct transactio
 }
 
 void store_flush(struct store_session *session);
+
+/* Visits the next few, for a session with no loop. Returns why it failed, or NULL. */
+const char *store_list(struct store_session *session, struct listing *listing);

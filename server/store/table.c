@@ -30,6 +30,7 @@ struct slot {
     uint8_t class : 4;
     char bytes[INLINE_BYTES];
 };
+_Static_assert(COUNTER_CLASSES <= 16, "a class has four bits");
 _Static_assert(sizeof(struct slot) == 32, "two slots fill a cache line");
 
 struct __attribute__((packed)) outside {

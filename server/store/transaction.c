@@ -1,5 +1,7 @@
 #include "store/transaction.h"
 
+#include <assert.h>
+
 void cell_overflow(struct cell *cell)
 {
     cell->had_no_room = true;
@@ -7,4 +9,13 @@ void cell_overflow(struct cell *cell)
         cell->key = *cell->overflow_key;
         cell->class = COUNTER_SHARED;
     }
+}
+
+void transaction_add_event(struct transaction *transaction, struct arena *arena,
+                           const struct cell *about, struct text bytes)
+{
+    assert(about >= transaction->cells && about < transaction->cells + transaction->count &&
+           about->edit.is_made);
+    *ARENA_PUSH(arena, transaction->events, transaction->event_count) =
+        (struct event_draft){about, bytes};
 }

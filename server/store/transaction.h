@@ -6,14 +6,15 @@
 #include "limit/state.h"
 #include "store/counter.h"
 
-/* One counter of a transaction. */
+/* One stored value in a transaction. */
 struct cell {
     /* Given by the caller. */
     struct counter_key key;
     enum counter_class class;
     const struct counter_key *overflow_key; /* stands in if there is no room for a new counter */
 
-    /* How it counts, for a store that has to make up for a charge later. NULL for an answer. */
+    /* How it counts, for a store that has to make up for a charge later. Only a counter has these.
+     */
     const struct algorithm *algorithm;
     const struct rate *rate;
 
@@ -24,7 +25,14 @@ struct cell {
 
     /* Made by `apply`. */
     struct edit edit;
+    int64_t
+        charged; /* what the edit adds to a counter's use, for a store that has to take it back */
 };
+
+static inline enum cell_role cell_role(const struct cell *cell)
+{
+    return class_traits[cell->class].role;
+}
 
 /* For a store that has no room for the counter. */
 void cell_overflow(struct cell *cell);
@@ -41,6 +49,12 @@ struct doubt {
     unsigned
         cost_factor; /* others spend from the same states, so each cost counts this many times */
     bool refuses;    /* no call is to pass on such states */
+    uint64_t most_wait_ms; /* the doubt may be over by then */
+};
+
+struct event_draft {
+    const struct cell *about;
+    struct text bytes;
 };
 
 struct transaction {
@@ -58,4 +72,30 @@ struct transaction {
     /* Given by the store: the first to `apply`, and both to `done`. */
     struct doubt doubt;
     const char *failure; /* if set, it may or may not have run and been stored */
+
+    /* Made by `apply`. */
+    struct event_draft *events;
+    size_t event_count;
 };
+
+/* For a store: runs `apply` afresh, on cells that have their states. */
+static inline void transaction_apply(struct transaction *transaction, struct instant now)
+{
+    for (size_t i = 0; i < transaction->count; i++) {
+        transaction->cells[i].edit = (struct edit){0};
+        transaction->cells[i].charged = 0;
+    }
+    transaction->event_count = 0;
+    transaction->apply(transaction, now);
+}
+
+/* For `apply`: the event is stored with the edit of the cell that it is about, or not at all. It
+ * borrows the bytes. */
+void transaction_add_event(struct transaction *transaction, struct arena *arena,
+                           const struct cell *about, struct text bytes);
+
+/* A stored event is a number in this many bytes, then its own. Those of one cell have rising
+ * numbers. */
+#define EVENT_ORDER_BYTES 8
+/* Such numbers follow the wall clock. */
+#define ORDERS_PER_MS 1024

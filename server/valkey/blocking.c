@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/timestamp.h"
 
+#include <assert.h>
 #include <unistd.h>
 
 #define STOOD_STILL_MS 500
@@ -11,7 +12,9 @@
 
 struct call {
     struct request request;
-    struct blocking *blocking;
+    uv_loop_t *loop;
+    redisReply **reply;
+    size_t *unanswered_count;
 };
 
 void blocking_open(struct blocking *blocking, struct valkey_target *target, uint64_t patience_ms)
@@ -40,33 +43,48 @@ void blocking_wake(struct blocking *blocking)
 
 static void on_reply(struct request *request, redisReply *reply)
 {
-    struct blocking *blocking = CONTAINER_OF(request, struct call, request)->blocking;
-    blocking->reply = reply;
-    blocking->is_answered = true;
-    uv_stop(&blocking->loop);
+    const struct call *call = CONTAINER_OF(request, struct call, request);
+    *call->reply = reply;
+    if (--*call->unanswered_count == 0)
+        uv_stop(call->loop);
+}
+
+void blocking_call_each(struct blocking *blocking, struct request *requests, redisReply **replies,
+                        size_t count)
+{
+    struct call calls[LANE_COUNT];
+    size_t unanswered_count = 0;
+    assert(count <= COUNT_OF(calls));
+    for (size_t i = 0; i < count; i++) {
+        calls[i] = (struct call){requests[i], &blocking->loop, &replies[i], &unanswered_count};
+        calls[i].request.done = on_reply;
+        replies[i] = NULL;
+        if (!valkey_is_reachable(blocking->client, requests[i].lane))
+            continue;
+        unanswered_count++;
+        valkey_send(blocking->client, &calls[i].request);
+    }
+    valkey_flush(blocking->client);
+    while (unanswered_count)
+        uv_run(&blocking->loop, UV_RUN_ONCE);
+}
+
+static bool is_on_the_move(const struct request *request, const redisReply *reply)
+{
+    return reply && reply->type == REDIS_REPLY_ERROR &&
+           !(request->own_error && strstr(reply->str, request->own_error));
 }
 
 const redisReply *blocking_call(struct blocking *blocking, struct request *request)
 {
-    struct call call = {*request, blocking};
-    call.request.done = on_reply;
     blocking_wake(blocking);
-    const redisReply *reply = NULL;
-    for (int retries = 0;
-         retries < MAX_RETRIES && valkey_is_reachable(blocking->client, request->lane); retries++) {
+    for (int retries = 0; retries < MAX_RETRIES; retries++) {
         freeReplyObject(blocking->reply);
-        blocking->reply = NULL;
-        blocking->is_answered = false;
-        valkey_send(blocking->client, &call.request);
-        valkey_flush(blocking->client);
-        while (!blocking->is_answered)
-            uv_run(&blocking->loop, UV_RUN_ONCE);
-        if (!blocking->reply || blocking->reply->type != REDIS_REPLY_ERROR) {
-            reply = blocking->reply;
+        blocking_call_each(blocking, request, &blocking->reply, 1);
+        if (!is_on_the_move(request, blocking->reply))
             break;
-        }
         usleep(RETRY_MS * 1000);
     }
     buffer_free(&request->words);
-    return reply;
+    return is_on_the_move(request, blocking->reply) ? NULL : blocking->reply;
 }

@@ -7,7 +7,6 @@ struct blocking {
     uv_loop_t loop;
     struct valkey *client;
     redisReply *reply;
-    bool is_answered;
 };
 
 /* It connects when it is first used, and may not move after this. */
@@ -18,6 +17,10 @@ void blocking_close(struct blocking *blocking);
 /* Catches up on what happened to the connections while nobody ran the loop. */
 void blocking_wake(struct blocking *blocking);
 
+/* Sends all at once, and sets each reply, for the caller to free. It is NULL where the lane is out
+ * of reach or the connection was lost. It may be an error. */
+void blocking_call_each(struct blocking *blocking, struct request *requests, redisReply **replies,
+                        size_t count);
 /* Frees the request's words. The reply lasts until the next call. If there is none, the request may
  * or may not have run, and valkey_problem says why. */
 const redisReply *blocking_call(struct blocking *blocking, struct request *request);

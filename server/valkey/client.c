@@ -284,15 +284,16 @@ bool valkey_is_reachable(const struct valkey *client, unsigned lane)
     return node && node->connection && !node->failure_count;
 }
 
-uint64_t valkey_silence_ms(const struct valkey *client, unsigned lane)
+uint64_t valkey_connected_at_ns(const struct valkey *client, unsigned lane)
 {
-    return node_silence_ms(client->owners[lane]);
+    const struct node *node = client->owners[lane];
+    return node && node->is_ready ? node->ready_at_ns : UINT64_MAX;
 }
 
 bool valkey_is_turned_down(const struct valkey *client)
 {
     return strstr(client->problem, "WRONGPASS") || strstr(client->problem, "NOAUTH") ||
-           strstr(client->problem, "NOPERM");
+           strstr(client->problem, "NOPERM") || strstr(client->problem, TOO_OLD);
 }
 
 const char *valkey_problem(const struct valkey *client)

@@ -22,9 +22,9 @@ void valkey_await(struct valkey *client);
 bool valkey_is_cluster(const struct valkey *client);
 /* False from a failed attempt to connect until one that works. */
 bool valkey_is_reachable(const struct valkey *client, unsigned lane);
-/* How long the node of a reachable lane has owed a reply without sending any. */
-uint64_t valkey_silence_ms(const struct valkey *client, unsigned lane);
-/* Whether it is the user or password that is wrong. */
+/* When the connection that serves a lane became ready, by uv_hrtime(). UINT64_MAX until then. */
+uint64_t valkey_connected_at_ns(const struct valkey *client, unsigned lane);
+/* Whether waiting is no cure: the user or password is wrong, or the server too old. */
 bool valkey_is_turned_down(const struct valkey *client);
 /* The last cause of a failure, with the node's address. */
 const char *valkey_problem(const struct valkey *client);

@@ -132,10 +132,12 @@ void link_read(struct link *link)
 
 static void start_tls(struct link *link)
 {
-    /* Cluster nodes often announce bare addresses, under a certificate for the cluster's name. */
+    /* Cluster nodes often announce bare addresses, under a certificate for those or for the
+     * cluster's name. */
     struct address address;
     bool is_bare = address_parse(text_of(link->host), &address);
-    tls_connect(&link->tls, link->target->identity, is_bare ? link->target->host : link->host);
+    tls_connect(&link->tls, link->target->identity, is_bare ? link->target->host : link->host,
+                link->host);
     take_bytes(link, TEXT(""));
 }
 

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #define MAX_REDIRECTS 5
+#define MAX_BRIEF_CONNECTIONS 2
 
 static uint64_t now_ms(void)
 {
@@ -66,7 +67,8 @@ static void on_failure(void *context, const char *cause)
 {
     struct node *node = context;
     node->owner->on_failure(node, cause, false);
-    if (!node->is_ready || now_ms() - node->opened_at_ms < VALKEY_TICK_MS)
+    node->brief_count = now_ms() - node->opened_at_ms < VALKEY_TICK_MS ? node->brief_count + 1 : 0;
+    if (!node->is_ready || node->brief_count > MAX_BRIEF_CONNECTIONS)
         node_drop(node, cause);
     else
         node_restart(node);
@@ -88,9 +90,10 @@ static bool sends_again(struct node *node, struct request *request, struct text 
     return true;
 }
 
-static bool is_passing(struct text error)
+static bool is_passing(const struct request *request, struct text error)
 {
-    return text_take_prefix(&error, "TRYAGAIN") || text_take_prefix(&error, "MOVED ") ||
+    return (request->own_error && strstr(error.data, request->own_error)) ||
+           text_take_prefix(&error, "TRYAGAIN") || text_take_prefix(&error, "MOVED ") ||
            text_take_prefix(&error, "ASK ");
 }
 
@@ -107,11 +110,11 @@ static void on_reply(void *context, redisReply *reply)
     } else {
         STAILQ_REMOVE_HEAD(&node->awaited, link);
         if (!is_error || !sends_again(node, request, reply_text(reply))) {
-            if (!is_error || is_passing(reply_text(reply))) {
+            if (!is_error || is_passing(request, reply_text(reply))) {
                 request->done(request, reply);
                 return;
             }
-            /* It is full, loading, read-only or cut off. A failover may change where its name or
+            /* It is loading, read-only or cut off. A failover may change where its name or
              * its slots lead, so start over. */
             STAILQ_INSERT_HEAD(&node->awaited, request, link);
             node_drop(node, reply->str);
@@ -128,9 +131,19 @@ static struct text hello_field(const redisReply *reply, const char *name)
     return TEXT("");
 }
 
+/* Streams gained XTRIM's MINID, and ranges that leave out their start, in 6.2. */
+static bool is_too_old(struct text version)
+{
+    uint64_t major, minor;
+    return text_to_number(text_take_until(&version, '.'), &major) &&
+           text_to_number(text_take_until(&version, '.'), &minor) &&
+           (major < 6 || (major == 6 && minor < 2));
+}
+
 static void become_ready(struct node *node)
 {
     node->is_ready = true;
+    node->ready_at_ns = uv_hrtime();
     node->failure_count = 0;
     buffer_add(link_output(node->connection), buffer_text(&node->held_back));
     buffer_free(&node->held_back);
@@ -144,7 +157,9 @@ static void on_hello(struct request *request, redisReply *reply)
     if (!reply)
         return;
     node->is_cluster = text_is(hello_field(reply, "mode"), "cluster");
-    if (text_is(hello_field(reply, "mode"), "sentinel")) {
+    if (reply->type == REDIS_REPLY_ERROR || is_too_old(hello_field(reply, "version"))) {
+        node_drop(node, TOO_OLD);
+    } else if (text_is(hello_field(reply, "mode"), "sentinel")) {
         node_drop(node, "it is a Sentinel; name an endpoint that leads to the primary");
     } else if (!node->is_cluster && text_is(hello_field(reply, "role"), "replica")) {
         node_drop(node, "it is a read-only replica; name the primary");
@@ -175,6 +190,7 @@ void node_connect(struct node *node)
 static void write_greetings(struct node *node, const struct valkey_target *target)
 {
     node->hello.done = on_hello;
+    node->hello.own_error = "unknown command";
     request_add(&node->hello, TEXT("HELLO"));
     request_add(&node->hello, TEXT("2"));
     if (target->password.size || target->user.size) {

@@ -8,6 +8,8 @@
 /* How often a lost node is tried again. */
 #define VALKEY_TICK_MS 50
 
+#define TOO_OLD "it is too old: ration needs Valkey, or Redis 6.2 or later"
+
 struct node;
 
 /* What the nodes of one client share. */
@@ -37,7 +39,9 @@ struct node {
     bool is_ready;
     unsigned attempt;
     unsigned failure_count; /* since it was last ready */
+    unsigned brief_count;   /* connections in a row that broke at once */
     uint64_t opened_at_ms;
+    uint64_t ready_at_ns;
     uint64_t heard_at_ms; /* or when it began to owe a reply */
 };
 

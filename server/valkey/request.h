@@ -20,9 +20,10 @@ struct request {
     unsigned lane;
     const struct script *script; /* if set, the first word is its number of keys */
     struct buffer words;
-    /* Takes over the reply, which is an error only if the lane's slot is on the move and nothing
-     * was done. It is NULL if the connection was lost, and then the request may or may not have
-     * run. */
+    const char *own_error; /* an error that has this is for `done`, and no fault of the node */
+    /* Takes over the reply, which is an error only if that is its own, or if the lane's slot is on
+     * the move and nothing was done. It is NULL if the connection was lost, and then the request
+     * may or may not have run. */
     void (*done)(struct request *request, redisReply *reply);
 
     size_t word_count;

@@ -129,10 +129,24 @@ void tls_open(struct tls *tls, struct tls_identity *identity)
                               GNUTLS_ALPN_MANDATORY);
 }
 
-void tls_connect(struct tls *tls, struct tls_identity *identity, const char *host)
+static int verify_server(gnutls_session_t session)
+{
+    const struct tls *tls = gnutls_transport_get_ptr(session);
+    for (size_t i = 0; i < COUNT_OF(tls->names); i++) {
+        unsigned status;
+        if (gnutls_certificate_verify_peers3(session, tls->names[i], &status) == 0 && !status)
+            return 0;
+    }
+    return GNUTLS_E_CERTIFICATE_VERIFICATION_ERROR;
+}
+
+void tls_connect(struct tls *tls, struct tls_identity *identity, const char *host,
+                 const char *other_name)
 {
     open_session(tls, identity, GNUTLS_CLIENT);
-    gnutls_session_set_verify_cert(tls->session, host, 0);
+    tls->names[0] = host;
+    tls->names[1] = other_name;
+    gnutls_session_set_verify_function(tls->session, verify_server);
     struct address address;
     if (!address_parse(text_of(host), &address))
         gnutls_server_name_set(tls->session, GNUTLS_NAME_DNS, host, strlen(host));

@@ -26,6 +26,7 @@ void tls_identity_release(struct tls_identity *identity);
 struct tls {
     gnutls_session_t session;
     struct tls_identity *identity;
+    const char *names[2]; /* of a server: its certificate has to have one of them */
     bool is_established;
     bool is_peer_checked;
     bool is_peer_verified;
@@ -44,8 +45,10 @@ bool tls_is_peer_verified(struct tls *tls);
 
 /* A session of its own for HTTP/2, from and to memory. `tls` may not move. */
 void tls_open(struct tls *tls, struct tls_identity *identity);
-/* Likewise as a client, which verifies `host`. Decrypting nothing starts the handshake. */
-void tls_connect(struct tls *tls, struct tls_identity *identity, const char *host);
+/* Likewise as a client, which asks for `host` and accepts either name. Both must last. Decrypting
+ * nothing starts the handshake. */
+void tls_connect(struct tls *tls, struct tls_identity *identity, const char *host,
+                 const char *other_name);
 void tls_close(struct tls *tls);
 /* Both add what is to be sent to `wire`, and return false if the connection has to end. */
 bool tls_decrypt(struct tls *tls, struct text received, struct buffer *plain, struct buffer *wire);

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 
 from servers import HOLDERS, LOAD_CORE, POLICY, Group, median_of, start_cluster, start_ration, start_valkey
 
-PATIENT = ["--valkey-timeout", "5000"]
 THREE_LIMITS = "limits: {a: {rate: 1/minute, burst: 10000}, b: 1000/hour, c: 10000/month}"
 HOT = "limits: {api: {rate: 1/minute, burst: 1_000_000_000}}"
 HOT_BESIDE_OTHERS = HOT[:-1] + ", all: {rate: 1/minute, burst: 1_000_000_000, per: global}}"
@@ -38,7 +37,7 @@ def time_costs(bench):
     ):
         with ExitStack() as stack:
             valkey = start(stack, bench.folder)
-            fleet = start_fleet(bench, stack, valkey, policy, PATIENT, LOAD_CORE)
+            fleet = start_fleet(bench, stack, valkey, policy, [], LOAD_CORE)
             before = valkey.memory_bytes()
             fleet.measure(load(bench, fleet, 32, HOLDERS, HOLDERS, "each"))
             memory = (valkey.memory_bytes() - before) / HOLDERS
@@ -71,10 +70,10 @@ def time_hot_key(bench):
     print("Three replicas at 10,000 calls a second, unpinned: p50, the worst replica's p99, and the longest")
     is_met = True
     for title, start, policy, holders, flags in (
-        ("One hot key", start_valkey, HOT, 1, PATIENT),
+        ("One hot key", start_valkey, HOT, 1, []),
         ("One hot key, with the default timeout", start_valkey, HOT, 1, []),
-        ("A global limit beside a holder's", start_valkey, HOT_BESIDE_OTHERS, 10_000, PATIENT),
-        ("The same on a cluster", start_cluster, HOT_BESIDE_OTHERS, 10_000, PATIENT),
+        ("A global limit beside a holder's", start_valkey, HOT_BESIDE_OTHERS, 10_000, []),
+        ("The same on a cluster", start_cluster, HOT_BESIDE_OTHERS, 10_000, []),
     ):
         with ExitStack() as stack:
             fleet = start_fleet(bench, stack, start(stack, bench.folder, core=[]), policy, flags, [])

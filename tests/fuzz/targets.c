@@ -191,7 +191,7 @@ static void fuzz_journal(struct arena *arena, struct text input)
     struct counters *counters = counters_create(INT64_MAX);
     CHECK(record_replay(input, counters, NOW_MS) <= input.size);
     for (size_t i = 0; i < SHARD_COUNT; i++)
-        table_visit(&counters->shards[i].table, use_state, arena);
+        shard_visit(&counters->shards[i], use_state, arena);
     counters_expire(counters, SHARD_COUNT, LAST_EXPIRY_MS);
     CHECK(counters_total_bytes(counters) == 0);
     counters_free(counters);

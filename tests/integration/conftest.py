@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 from gateways import POLICY, start_gateway
 from harness import Server, eventually, is_listening
-from valkey import PATIENT, Valkey
+from valkey import Valkey
 
 
 def pytest_addoption(parser):
@@ -44,7 +44,7 @@ def prepare(tmp_path, stack, store):
 
     def prepare(policy="limits: {api: {rate: 5/hour}}", *flags, **options):
         number = next(numbers)
-        flags += ("--valkey", f"{valkey.url}/{number}", *PATIENT) if valkey else ()
+        flags += ("--valkey", f"{valkey.url}/{number}") if valkey else ()
         server = Server(tmp_path / f"server{number}", policy, *flags, **options)
         stack.callback(server.stop)
         return server

@@ -45,7 +45,9 @@ int main(int argc, char **argv)
         return 2;
     simulation_init(&simulation, policy_file_load(argv[3], false));
     for (size_t i = 0; i < REPLICAS; i++) {
-        fleet_init(&fleets[i], &target, 60000, &simulation.local, INT64_MAX);
+        fleet_init(&fleets[i],
+                   (struct fleet_settings){&target, 60000, .max_cache_bytes = INT64_MAX},
+                   &simulation.local);
         sessions[i] = store_open(fleet_store(&fleets[i]), NULL);
     }
     const char *folder = dirname(argv[3]);

@@ -10,7 +10,7 @@ import pytest
 from fleet import POLICY, race, start_fleet
 from harness import ASAN, RELEASE, ROOT, TSAN, eventually, free_port, key_hash, need, remaining, run, stub
 from test_reliability import Clock
-from valkey import PATIENT, Cluster, Valkey
+from valkey import Cluster, Valkey
 
 pytestmark = pytest.mark.one_store
 
@@ -35,7 +35,7 @@ limits:
   all: {rate: 5000/hour, per: global}
 """
     valkey = kind(stack, tmp_path, program=need(program)).start()
-    fleet = start_fleet(serve, valkey, policy, *PATIENT, build=build)
+    fleet = start_fleet(serve, valkey, policy, build=build)
     calls = [{"holder": f"h{number % 4}", "org": "acme"} for number in range(1200)]
     calls += [{"holder": "alone"}] * 400
     passed = Counter(decision.holder for decision in race(fleet, calls) if decision.status == 200)
@@ -48,7 +48,7 @@ limits:
 
 @pytest.mark.parametrize("kind", [Valkey, Cluster])
 def test_an_idempotency_key_holds_and_a_new_org_brings_no_fresh_budget(serve, stack, tmp_path, kind):
-    fleet = start_fleet(serve, kind(stack, tmp_path).start(), POLICY, *PATIENT)
+    fleet = start_fleet(serve, kind(stack, tmp_path).start(), POLICY)
     calls = [{"holder": "a", "org": "old", "idempotency_key": f"k{number // 6}"} for number in range(120)]
     decisions = race(fleet, calls)
     assert all(decisions[index] == decisions[index // 6 * 6] for index in range(120))
@@ -63,7 +63,7 @@ def test_a_replica_with_a_wrong_clock_goes_by_valkeys(serve, stack, tmp_path):
     clock = Clock(tmp_path)
     clock.shift(400 * 86400)
     right, wrong = (
-        serve(policy, "--valkey", valkey.url, *PATIENT, build=RELEASE, environment=each)
+        serve(policy, "--valkey", valkey.url, build=RELEASE, environment=each)
         for each in ({}, clock.environment)
     )
     assert [each.consume(holder="a")["status"] for each in (right, wrong) * 4] == [200] * 5 + [429] * 3
@@ -72,7 +72,7 @@ def test_a_replica_with_a_wrong_clock_goes_by_valkeys(serve, stack, tmp_path):
 
 def test_a_batch_is_decided_in_order_though_its_counters_are_stale(serve, stack, tmp_path):
     policy = "limits: {api: 3/hour, all: {rate: 900/hour, per: global}}"
-    first, second = start_fleet(serve, Cluster(stack, tmp_path).start(), policy, *PATIENT, count=2)
+    first, second = start_fleet(serve, Cluster(stack, tmp_path).start(), policy, count=2)
     for server, passes in (first, 500), (second, 400):
         calls = [{"holder": f"h{number}"} for number in range(500)] * (1 if server is first else 2)
         decisions = server.call("ConsumeBatch", calls=calls)["decisions"]
@@ -81,7 +81,7 @@ def test_a_batch_is_decided_in_order_though_its_counters_are_stale(serve, stack,
 
 def test_admin_writes_reach_every_replica_and_the_next_to_join(serve, stack, tmp_path):
     valkey = Valkey(stack, tmp_path).start()
-    a, b, c = start_fleet(serve, valkey, POLICY, *PATIENT)
+    a, b, c = start_fleet(serve, valkey, POLICY)
     key = a.admin("CreateKey", holder="alice", id="ci")["apiKey"]
     # A write is checked against the whole fleet's, however fresh they are.
     assert b.try_admin("CreateKey", holder="alice", id="ci").json["code"] == "already_exists"
@@ -90,7 +90,7 @@ def test_admin_writes_reach_every_replica_and_the_next_to_join(serve, stack, tmp
     c.stop()
     a.admin("DeleteHolder", name="alice")
     b.admin("SetHolder", name="alice", disabled=False)
-    late = serve(POLICY, "--valkey", valkey.url, *PATIENT)
+    late = serve(POLICY, "--valkey", valkey.url)
     for server in b, c.start(), late:
         assert [server.consume(api_key=each)["status"] for each in (key, kept)] == [401, 200]
     assert c.cli("export").stdout == late.cli("export").stdout
@@ -106,7 +106,7 @@ def test_an_idle_replica_with_default_flags_takes_admin_calls(serve, stack, tmp_
 
 def test_racing_writes_to_one_record_all_count(serve, stack, tmp_path):
     policy = "limits:\n" + "".join(f"  l{number}: 5/hour\n" for number in range(30))
-    fleet = start_fleet(serve, Valkey(stack, tmp_path).start(), policy, *PATIENT)
+    fleet = start_fleet(serve, Valkey(stack, tmp_path).start(), policy)
     with ThreadPoolExecutor(6) as pool:
         list(
             pool.map(
@@ -120,7 +120,7 @@ def test_racing_writes_to_one_record_all_count(serve, stack, tmp_path):
 
 def test_the_directory_in_valkey_levels_off_and_a_replica_that_was_away_catches_up(serve, stack, tmp_path):
     valkey = Valkey(stack, tmp_path).start()
-    a, b = start_fleet(serve, valkey, POLICY, *PATIENT, count=2, build=RELEASE)
+    a, b = start_fleet(serve, valkey, POLICY, count=2, build=RELEASE)
     key = a.admin("CreateKey", holder="gone")["apiKey"]
     eventually(lambda: b.consume(api_key=key)["status"] == 200)
     b.stop()
@@ -137,7 +137,7 @@ def test_the_directory_in_valkey_levels_off_and_a_replica_that_was_away_catches_
 
 def test_usage_reset_activity_and_status_cover_the_fleet(serve, stack, tmp_path):
     valkey = Valkey(stack, tmp_path).start()
-    fleet = a, b, c = start_fleet(serve, valkey, "limits: {api: 5/hour}", *PATIENT)
+    fleet = a, b, c = start_fleet(serve, valkey, "limits: {api: 5/hour}")
     for number, server in zip(range(7), itertools.cycle([a, b])):
         server.consume(holder="alice", request_id=f"r{number}")
 
@@ -153,14 +153,14 @@ def test_usage_reset_activity_and_status_cover_the_fleet(serve, stack, tmp_path)
     assert [a.left("alice"), b.left("alice")] == [5, 5]
 
     c.stop()
-    late = serve("limits: {api: 5/hour}", "--valkey", valkey.url, *PATIENT)
+    late = serve("limits: {api: 5/hour}", "--valkey", valkey.url)
     eventually(lambda: counted(late) == (5, 2))
     assert counted(c.start()) == (5, 2)
 
 
 def test_a_rolling_policy_change_shows_in_status_and_refills_nothing(serve, stack, tmp_path):
     policy = "limits: {api: {rate: 1/day, burst: %d}, log: %d/hour}"
-    fleet = start_fleet(serve, Valkey(stack, tmp_path).start(), policy % (10, 10), *PATIENT)
+    fleet = start_fleet(serve, Valkey(stack, tmp_path).start(), policy % (10, 10))
     passed = 0
     for done, server in enumerate([None, *fleet]):
         if server:
@@ -178,7 +178,7 @@ def test_a_rolling_policy_change_shows_in_status_and_refills_nothing(serve, stac
 
 def test_a_reload_waits_for_the_calls_that_wait_for_valkey(serve, stack, tmp_path):
     valkey = Valkey(stack, tmp_path).start()
-    (server,) = start_fleet(serve, valkey, POLICY, *PATIENT, count=1)
+    (server,) = start_fleet(serve, valkey, POLICY, count=1)
     with server.channel() as channel, ThreadPoolExecutor() as pool:
         stub(channel, "Check")(holder="a")
         with valkey.paused():
@@ -195,7 +195,7 @@ def test_a_reload_waits_for_the_calls_that_wait_for_valkey(serve, stack, tmp_pat
 def test_a_flood_of_strangers_takes_only_its_share_of_valkey(serve, stack, tmp_path):
     valkey = Valkey(stack, tmp_path).start()
     policy = "limits: {api: 5/hour, strangers: {rate: 5/hour, per: ip, callers: invalid_key}}"
-    (server,) = start_fleet(serve, valkey, policy, *PATIENT, "--max-memory", "1MiB", count=1, build=RELEASE)
+    (server,) = start_fleet(serve, valkey, policy, "--max-memory", "1MiB", count=1, build=RELEASE)
     server.consume(holder="a")
     server.load("strangers", 500, 50_000)
     assert (valkey.value_count() < 2000, server.left("a"), "strangers" in server.alarms()) == (True, 4, True)
@@ -204,12 +204,12 @@ def test_a_flood_of_strangers_takes_only_its_share_of_valkey(serve, stack, tmp_p
 def test_expired_counters_leave_valkey_and_live_ones_stay(serve, stack, tmp_path):
     valkey = Valkey(stack, tmp_path).start()
     policy = "limits: {api: 5/second, slow: {rate: 5/hour, when: {attributes.slow: '*'}}}"
-    (server,) = start_fleet(serve, valkey, policy, *PATIENT, count=1, build=RELEASE)
+    (server,) = start_fleet(serve, valkey, policy, count=1, build=RELEASE)
     server.consume(holder="a", attributes={"slow": "yes"})
     server.load("batch", 500, 50_000)
     assert valkey.value_count() > 50_000
     eventually(lambda: valkey.value_count() < 500)
-    other = serve(policy, "--valkey", valkey.url, *PATIENT)
+    other = serve(policy, "--valkey", valkey.url)
     assert other.left("a", "slow", attributes={"slow": "yes"}) == 4
 
 
@@ -233,7 +233,6 @@ def test_a_login_and_tls_are_checked_and_never_logged(prepare, serve, stack, tmp
         certificates / "client.pem",
         "--valkey-key",
         certificates / "client.key",
-        *PATIENT,
     ]
     trusting = ["--valkey-ca", certificates / "ca.pem", *own]
     a = serve(
@@ -286,7 +285,7 @@ def test_migrate_moves_a_single_servers_budgets_and_accounts(serve, stack, tmp_p
     assert "in use" in run(*words).stderr
     activity = single.admin("GetActivity")
     single.kill()
-    single.flags = ["--valkey", valkey.url, *PATIENT]
+    single.flags = ["--valkey", valkey.url]
     assert "ration migrate" in single.refuse_to_start()
 
     if kind is Valkey:

@@ -6,11 +6,10 @@ from collections import Counter
 import pytest
 from fleet import POLICY, await_calm, await_more, start_fleet, steady_load
 from harness import ASAN, RELEASE, TSAN, eventually, need, pause, remaining, request
-from valkey import PATIENT, Cluster, Relay, Valkey
+from valkey import Cluster, Relay, Valkey
 
 pytestmark = pytest.mark.one_store
 
-QUICK = ("--valkey-timeout", "400")
 LARGE = 1_000_000
 TWO_LIMITS = f"limits: {{api: {{rate: 1/day, burst: {LARGE}}}, all: {{rate: {LARGE}/month, per: global}}}}"
 
@@ -37,7 +36,7 @@ def test_without_valkey_each_gets_its_share_and_that_is_charged_afterwards(
     serve, stack, tmp_path, limit, fault
 ):
     valkey = Valkey(stack, tmp_path, "--appendonly", "yes", "--appendfsync", "always").start()
-    fleet = start_fleet(serve, valkey, f"limits: {{api: {limit}}}", *QUICK)
+    fleet = start_fleet(serve, valkey, f"limits: {{api: {limit}}}")
     assert passes(fleet[0], 30, holder="a") == 30
     assert [server.left("a") for server in fleet] == [60] * 3
 
@@ -65,7 +64,7 @@ def test_a_replica_keeps_its_keys_its_share_and_its_tabs_across_a_crash_without_
 ):
     valkey = Valkey(stack, tmp_path, "--appendonly", "yes", "--appendfsync", "always").start()
     policy = POLICY + "\nplans: {pro: {}}\ndefault_plan: pro\nsubscription: {required: true}"
-    fleet = a, b, _ = start_fleet(serve, valkey, policy, *QUICK)
+    fleet = a, b, _ = start_fleet(serve, valkey, policy)
     for holder, status in ("alice", "active"), ("bob", "canceled"):
         a.admin("SetHolder", name=holder, subscription=status)
     paying, lapsed = (a.admin("CreateKey", holder=holder)["apiKey"] for holder in ("alice", "bob"))
@@ -92,7 +91,7 @@ def test_it_can_refuse_instead(serve, stack, tmp_path):
     policy = (
         "limits: {api: {rate: 90/hour, except: [/free]}, trial: {rate: 90/hour, shadow: true}}\npublic: [/**]"
     )
-    fleet = (server,) = start_fleet(serve, valkey, policy, *QUICK, "--valkey-fallback", "refuse", count=1)
+    fleet = (server,) = start_fleet(serve, valkey, policy, "--valkey-fallback", "refuse", count=1)
     key = server.admin("CreateKey", holder="a")["apiKey"]
     with valkey.paused():
         decision = server.consume(holder="a")
@@ -112,7 +111,7 @@ def test_a_valkey_that_returns_empty_gets_the_newest_directory_and_the_known_bud
     serve, stack, tmp_path
 ):
     valkey = Valkey(stack, tmp_path).start()
-    stale, fresh = start_fleet(serve, valkey, POLICY, *QUICK, count=2)
+    stale, fresh = start_fleet(serve, valkey, POLICY, count=2)
     revoked, removed, kept = (fresh.admin("CreateKey", holder=holder, id="k")["apiKey"] for holder in "abc")
     eventually(lambda: stale.admin("GetStatus")["storedKeys"] == 3)
     stale.stop()
@@ -128,7 +127,7 @@ def test_a_valkey_that_returns_empty_gets_the_newest_directory_and_the_known_bud
     eventually(lambda: [stale.consume(api_key=key)["status"] for key in (revoked, removed)] == [401, 401])
     await_calm([fresh])
     assert remaining(fresh.consume(api_key=kept)) == {"api": 79}
-    late = serve(POLICY, "--valkey", valkey.url, *QUICK)
+    late = serve(POLICY, "--valkey", valkey.url)
     assert [late.consume(api_key=key)["status"] for key in (revoked, removed, kept)] == [401, 401, 200]
     assert stale.left("c") == 78
     assert ("came back empty" in stale.log + fresh.log, "came back empty" in late.log) == (True, False)
@@ -136,13 +135,13 @@ def test_a_valkey_that_returns_empty_gets_the_newest_directory_and_the_known_bud
 
 def test_a_new_replica_that_finds_it_empty_first_wipes_nothing(serve, stack, tmp_path):
     valkey = Valkey(stack, tmp_path).start()
-    running, stopped = start_fleet(serve, valkey, POLICY, *QUICK, count=2)
+    running, stopped = start_fleet(serve, valkey, POLICY, count=2)
     key = running.admin("CreateKey", holder="a")["apiKey"]
     eventually(lambda: stopped.admin("GetStatus")["storedKeys"])
     stopped.stop()
     pause(running.process)
     valkey("FLUSHALL")
-    new = serve(POLICY, "--valkey", valkey.url, *QUICK)
+    new = serve(POLICY, "--valkey", valkey.url)
     running.process.send_signal(signal.SIGCONT)
     eventually(lambda: new.consume(api_key=key)["status"] == 200)
     assert (running.left("a"), stopped.start().left("a")) == (89, 89)
@@ -150,12 +149,12 @@ def test_a_new_replica_that_finds_it_empty_first_wipes_nothing(serve, stack, tmp
 
 def test_a_key_made_just_after_valkey_was_emptied_reaches_new_replicas(serve, stack, tmp_path):
     valkey = Valkey(stack, tmp_path).start()
-    old = serve(POLICY, "--valkey", valkey.url, *PATIENT, build=RELEASE)
+    old = serve(POLICY, "--valkey", valkey.url, build=RELEASE)
     old.admin("SetHolder", name="a")
     valkey("FLUSHALL")
     key = old.admin("CreateKey", holder="a")["apiKey"]
     pause(old.process)  # so that the new replica's heartbeat comes first
-    new = serve(POLICY, "--valkey", valkey.url, *PATIENT)
+    new = serve(POLICY, "--valkey", valkey.url)
     old.process.send_signal(signal.SIGCONT)
     eventually(lambda: new.consume(api_key=key)["status"] == 200)
     eventually(lambda: not old.alarms())
@@ -165,12 +164,12 @@ def test_a_lost_shard_degrades_only_its_own_callers_while_the_fleet_grows(serve,
     cluster = Cluster(stack, tmp_path).start()
     for node in cluster.nodes:
         node("CONFIG", "SET", "cluster-require-full-coverage", "no", "cluster-node-timeout", 60000)
-    fleet = start_fleet(serve, cluster, TWO_LIMITS + "\nanonymous: allow", *QUICK, count=1, build=RELEASE)
+    fleet = start_fleet(serve, cluster, TWO_LIMITS + "\nanonymous: allow", count=1, build=RELEASE)
     fleet[0].consume()  # only the global limit counts it
     lost = min(cluster.nodes[1:], key=lambda node: node("DBSIZE"))
     with steady_load(fleet, 40) as seen, lost.paused():
         await_more(seen, 200, degraded=True)
-        fleet.append(serve(TWO_LIMITS, "--valkey", cluster.url, *QUICK, build=RELEASE))
+        fleet.append(serve(TWO_LIMITS, "--valkey", cluster.url, build=RELEASE))
         eventually(lambda: fleet[0].metrics()["replicas"] == 2)
         await_more(seen, 200, degraded=True)
         await_more(seen, 200, degraded=False)
@@ -181,7 +180,7 @@ def test_a_lost_shard_degrades_only_its_own_callers_while_the_fleet_grows(serve,
 def test_a_commit_whose_reply_is_lost_is_charged_once(serve, stack, tmp_path):
     valkey = Valkey(stack, tmp_path).start()
     relay = Relay(stack, valkey.port)
-    fleet = (server,) = start_fleet(serve, relay, POLICY, *PATIENT, count=1)
+    fleet = (server,) = start_fleet(serve, relay, POLICY, count=1)
     for count in range(1, 6):
         relay.replies_to_lose = 1
         assert server.consume(holder="a")["status"] == 200
@@ -214,7 +213,7 @@ def test_a_commit_that_lands_after_its_call_was_degraded_is_charged_once(serve, 
 )
 def test_a_valkey_that_takes_no_writes_counts_as_away(serve, stack, tmp_path, trouble, cure, words):
     valkey = Valkey(stack, tmp_path).start()
-    fleet = (server,) = start_fleet(serve, valkey, POLICY, *PATIENT, count=1)
+    fleet = (server,) = start_fleet(serve, valkey, POLICY, count=1)
     valkey(*trouble)
     assert [server.consume(holder="a")["degraded"] for _ in range(5)] == [True] * 5
     eventually(lambda: words in server.alarms())
@@ -230,7 +229,7 @@ def test_a_valkey_that_takes_no_writes_counts_as_away(serve, stack, tmp_path, tr
 @pytest.mark.parametrize("build", [ASAN, TSAN])
 def test_killing_and_pausing_each_part_under_load_loses_no_charge(serve, stack, tmp_path, build):
     valkey = Valkey(stack, tmp_path, "--appendonly", "yes").start()
-    fleet = start_fleet(serve, valkey, TWO_LIMITS, "--valkey-timeout", 100, build=build)
+    fleet = start_fleet(serve, valkey, TWO_LIMITS, build=build)
     with steady_load(fleet, 20) as seen:
         await_more(seen, degraded=False)
         with valkey.paused():
@@ -259,7 +258,7 @@ def test_killing_and_pausing_each_part_under_load_loses_no_charge(serve, stack, 
 @pytest.mark.parametrize("program", ["valkey-server", "redis-server"])
 def test_resharding_under_load_is_exact(serve, stack, tmp_path, program):
     cluster = Cluster(stack, tmp_path, program=need(program)).start()
-    fleet = start_fleet(serve, cluster, TWO_LIMITS, *PATIENT)
+    fleet = start_fleet(serve, cluster, TWO_LIMITS)
     fleet[0].load("batch", 10, 1000)
     source, target = cluster.nodes[:2]
     slots = {source("CLUSTER", "KEYSLOT", key) for key in source("KEYS", "*")}
@@ -277,9 +276,7 @@ def test_resharding_under_load_is_exact(serve, stack, tmp_path, program):
 @pytest.mark.parametrize("program", ["valkey-server", "redis-server"])
 def test_a_cluster_fails_over_under_load(serve, stack, tmp_path, program):
     cluster = Cluster(stack, tmp_path, copies=1, program=need(program)).start()
-    fleet = start_fleet(
-        serve, cluster, TWO_LIMITS.split(", all")[0] + "}", "--valkey-timeout", 100, build=RELEASE
-    )
+    fleet = start_fleet(serve, cluster, TWO_LIMITS.split(", all")[0] + "}", build=RELEASE)
     key = fleet[0].admin("CreateKey", holder="alice")["apiKey"]
 
     def await_failover():

@@ -10,7 +10,7 @@ from envoy.service.auth.v3 import external_auth_pb2
 from envoy.service.ratelimit.v3 import rls_pb2
 from gateways import GOOD, POLICY, SNIPPETS
 from harness import eventually, pause, remaining, request
-from valkey import PATIENT, Valkey
+from valkey import Valkey
 from wire import Wire, frame
 
 
@@ -82,7 +82,7 @@ def test_a_gateway_that_is_set_to_fail_open_still_lets_no_client_name_a_holder(b
 @pytest.mark.parametrize("name", SNIPPETS)
 def test_a_replicas_refusal_without_valkey_reaches_the_client(behind, stack, tmp_path, name):
     valkey = Valkey(stack, tmp_path).start()
-    _, port = behind(name, flags=["--valkey", valkey.url, "--valkey-fallback", "refuse", *PATIENT])
+    _, port = behind(name, flags=["--valkey", valkey.url, "--valkey-fallback", "refuse"])
     valkey.kill()
     reply = request(port, "GET", "/items", headers=GOOD)
     assert (reply.status, reply.json["code"]) == (429 if name == "envoy-limit" else 503, "unavailable")

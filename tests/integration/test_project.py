@@ -45,7 +45,7 @@ def test_every_command_has_help_and_is_in_the_docs():
     for flag in re.findall(r"^  (--[a-z-]+) [A-Za-z]", run("serve", "--help").stdout, re.M):
         assert f"`{flag}" in manual
     assert re.fullmatch(
-        r"ration \d+\.\d+\.\d+ \(data format 1, or 2 for a replica\)\n", run("--version").stdout
+        r"ration \d+\.\d+\.\d+ \(data format 3, or 4 for a replica\)\n", run("--version").stdout
     )
 
 

@@ -408,9 +408,9 @@ def test_a_newer_format_is_refused_untouched(serve):
         lmdb.open(str(server.data), max_dbs=8, lock=False) as env,
         env.begin(env.open_db(b"meta"), write=True) as txn,
     ):
-        txn.put(b"format", (3).to_bytes(4, "little"))
+        txn.put(b"format", (5).to_bytes(4, "little"))
     before = digest(server.data)
-    assert "has data format 3" in server.refuse_to_start()
+    assert "has data format 5" in server.refuse_to_start()
     assert digest(server.data) == before
 
 

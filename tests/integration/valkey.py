@@ -11,9 +11,6 @@ import time
 import redis
 from harness import eventually, free_port, is_listening, need, pause
 
-# A test machine stalls now and then, and a call that is degraded by that would not be exact.
-PATIENT = ("--valkey-timeout", "20000")
-
 
 def any_server():
     return shutil.which("valkey-server") or need("redis-server")

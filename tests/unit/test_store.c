@@ -24,7 +24,7 @@ static void assert_holds(struct counters *counters, const struct model *models)
 {
     int64_t count = 0;
     for (const struct model *model = models; model < models + KEYS; model++) {
-        struct state found = table_find(&counters->shards[0].table, &model->key);
+        struct state found = table_find(&counters->shards[0].tables[AREA_COUNTERS], &model->key);
         assert_true(text_equal(found.bytes, (struct text){model->bytes, model->size}));
         assert_true(!model->size || found.expires_ms == model->expires_ms);
         count += model->size > 0;
@@ -42,7 +42,7 @@ static void edit_at_random(struct counters *counters, struct model *model, uint6
     model->size = size;
     model->expires_ms = now_ms + 1 + below(20);
     struct edit edit = {true, kept, {model->bytes + kept, size - kept}, model->expires_ms};
-    struct table *table = &counters->shards[0].table;
+    struct table *table = &counters->shards[0].tables[AREA_COUNTERS];
     struct state old = table_find(table, &model->key);
     record_write_change(records, &model->key, COUNTER_HOLDER, old, kept,
                         table_edit(table, &model->key, COUNTER_HOLDER, &edit, &counters->usage));
@@ -86,7 +86,7 @@ TEST(a_table_its_records_and_its_copy_all_agree_with_a_model)
             continue;
         assert_replays_to(&records, models, now_ms);
         records.size = 0;
-        table_visit(&counters->shards[0].table, copy_counter, &records);
+        table_visit(&counters->shards[0].tables[AREA_COUNTERS], copy_counter, &records);
         assert_replays_to(&records, models, now_ms);
     }
     counters_expire(counters, SHARD_COUNT, LAST_EXPIRY_MS);
@@ -151,7 +151,7 @@ TEST(a_sliding_window_stays_small_however_much_it_counts)
     } cases[] = {{1000000, false, 700}, {10, false, 3400}, {1000, true, 1}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct counters *counters = counters_create(INT64_MAX);
-        struct table *table = &counters->shards[0].table;
+        struct table *table = &counters->shards[0].tables[AREA_COUNTERS];
         struct rate rate = {
             .count = cases[i].count, .period_ms = 10000, .capacity = cases[i].count};
         struct state stored = {0};

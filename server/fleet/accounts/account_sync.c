@@ -22,6 +22,7 @@ static void start_over(struct account_sync *sync)
 {
     sync->position = (struct stream_position){{0}};
     sync->reading++;
+    sync->has_gaps = true;
     sync->change_count = 0;
 }
 
@@ -42,7 +43,7 @@ static bool merge_entries(struct account_sync *sync, const redisReply *entries)
         if (changes) {
             sync->change_count =
                 changes->n_changes + (changes->starts_snapshot ? 0 : sync->change_count);
-            merge_changes(sync->store.registry, changes, sync->reading);
+            sync->has_gaps |= merge_changes(sync->store.registry, changes, sync->reading);
         }
         sync->position = stream_entry_position(reply_at(entries, i));
         arena_free(&arena);
@@ -92,13 +93,16 @@ static const char *append(struct account_sync *sync, struct blocking *valkey, ui
 
 static const char *take_lock(struct blocking *valkey, uint64_t token)
 {
+    /* After a command that frees memory, a full Valkey lets a script write. */
+    struct script script =
+        script_of(TEXT("redis.call('HDEL', KEYS[2], '') return redis.call('SET', KEYS[1], ARGV[1], "
+                       "'NX', 'PX', ARGV[2])"));
     for (int tries = 0; tries < MAX_LOCK_TRIES; tries++) {
-        struct request request = {.lane = HOME_LANE};
-        request_add(&request, TEXT("SET"));
+        struct request request = {HOME_LANE, .script = &script};
+        request_add_number(&request, 2);
         request_add_key(&request, HOME_LANE, LOCK);
+        request_add_key(&request, HOME_LANE, ROSTER_KEY);
         request_add(&request, (struct text){(const char *)&token, sizeof token});
-        request_add(&request, TEXT("NX"));
-        request_add(&request, TEXT("PX"));
         request_add_number(&request, LOCK_MS);
         const redisReply *reply = blocking_call(valkey, &request);
         if (!reply || reply->type == REDIS_REPLY_STATUS)
@@ -182,9 +186,12 @@ static const char *commit(struct account_store *store, struct change *change)
 
 void account_sync_open(struct account_sync *sync, struct fleet *fleet, struct registry *registry)
 {
-    *sync = (struct account_sync){
-        {registry, begin, commit}, fleet, script_of(account_sync_source()), .reading = 1};
-    blocking_open(&sync->for_admin, fleet->target, fleet_patience_ms(fleet));
+    *sync = (struct account_sync){{registry, begin, commit},
+                                  fleet,
+                                  script_of(account_sync_source()),
+                                  .reading = 1,
+                                  .has_gaps = true};
+    blocking_open(&sync->for_admin, fleet->settings.target, fleet_patience_ms(fleet));
 }
 
 void account_sync_close(struct account_sync *sync)
@@ -249,16 +256,34 @@ static const char *compact(struct account_sync *sync, struct blocking *valkey)
     return blocking_call(valkey, &request) ? NULL : valkey_problem(valkey->client);
 }
 
+/* If so, it is for the heartbeat to find out whose Valkey this is. */
+static bool has_other_identity(const struct account_sync *sync, struct blocking *valkey)
+{
+    struct request request = {.lane = HOME_LANE};
+    request_add(&request, TEXT("HGET"));
+    request_add_key(&request, HOME_LANE, ROSTER_KEY);
+    request_add(&request, TEXT("identity"));
+    const redisReply *reply = blocking_call(valkey, &request);
+    struct text secret = {(const char *)sync->fleet->store.secret, SECRET_BYTES};
+    return reply && reply->str && !memmem(reply->str, reply->len, secret.data, secret.size);
+}
+
 const char *account_sync_run(struct account_sync *sync, struct blocking *valkey)
 {
+    if (has_other_identity(sync, valkey))
+        return NULL;
     const char *problem = catch_up(sync, valkey);
     pthread_mutex_lock(&sync->store.registry->writing);
     uint32_t reading = sync->reading;
     bool is_due = is_due_for_compaction(sync);
+    bool has_gaps = !problem && sync->has_gaps;
+    sync->has_gaps &= !has_gaps;
     pthread_mutex_unlock(&sync->store.registry->writing);
-    if (!problem && reading != sync->made_up_for &&
-        !(problem = publish(sync, valkey, reading, false))) {
-        sync->made_up_for = reading;
+    if (has_gaps && (problem = publish(sync, valkey, reading, false))) {
+        pthread_mutex_lock(&sync->store.registry->writing);
+        sync->has_gaps = true;
+        pthread_mutex_unlock(&sync->store.registry->writing);
+    } else if (has_gaps) {
         /* Past what it has just appended, so that a second loss would be noticed. */
         problem = catch_up(sync, valkey);
     }

@@ -19,8 +19,7 @@ struct account_sync {
     struct stream_position position;
     uint32_t reading; /* counts the readings from the start, and marks the records that each met */
     uint64_t change_count; /* in the stream */
-
-    uint32_t made_up_for; /* the last reading whose gaps were filled */
+    bool has_gaps;         /* the stream may lack records that this replica has */
 
     /* This replica's admin writers take turns, from `begin` to `commit`. */
     pthread_mutex_t admin_lock;

@@ -4,7 +4,9 @@
 -- Returns 0 if the lock has been lost, and then appends nothing.
 if ARGV[1] ~= '' and redis.call('GET', KEYS[2]) ~= ARGV[1] then return 0 end
 if ARGV[2] ~= '' then
-  -- Valkey was emptied since the writer's last heartbeat. It vouches for its fleet, as in roster.lua.
+  redis.call('HDEL', KEYS[3], '') -- after this, a full Valkey lets the script write
+  -- Valkey was emptied since the writer's last heartbeat. Its fleet may bring its accounts, as in roster.lua.
+  redis.call('HSETNX', KEYS[3], 'identity', ARGV[3])
   if redis.call('XLEN', KEYS[1]) == 0 and redis.call('HGET', KEYS[3], 'identity') ~= ARGV[3] then
     redis.call('HSET', KEYS[3], 'former', ARGV[3])
   end

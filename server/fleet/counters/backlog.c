@@ -2,6 +2,7 @@
 
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "wire/admin.h"
 
 struct state state_edited(struct arena *arena, struct state state, const struct edit *edit)
 {
@@ -24,13 +25,7 @@ static bool take_state(struct text *rest, struct state *state)
     return true;
 }
 
-static void add_state(struct buffer *out, struct state state)
-{
-    buffer_add_varint(out, state.expires_ms);
-    buffer_add_varint(out, state.bytes.size);
-    buffer_add(out, state.bytes);
-}
-
+/* Format 2 has these as varints. */
 enum field {
     REPLICA_COUNT,
     ALGORITHM, /* its place in the list; past that, an answer */
@@ -56,7 +51,7 @@ static bool take_zone(struct arena *arena, struct text *rest, uint64_t count, st
     return true;
 }
 
-bool backlog_read(struct arena *arena, struct text bytes, struct backlog *backlog)
+static bool read_format_2(struct arena *arena, struct text bytes, struct backlog *backlog)
 {
     uint64_t fields[FIELD_COUNT];
     for (size_t i = 0; i < FIELD_COUNT; i++)
@@ -72,34 +67,77 @@ bool backlog_read(struct arena *arena, struct text bytes, struct backlog *backlo
            take_state(&bytes, &backlog->base) && take_state(&bytes, &backlog->view);
 }
 
+static struct state read_state(const Ration__V1__Backlog__State *stored)
+{
+    return stored ? (struct state){from_wire(stored->bytes), stored->expires_ms}
+                  : (struct state){0};
+}
+
+bool backlog_read(struct arena *arena, struct text bytes, struct backlog *backlog)
+{
+    if (!bytes.size || bytes.data[0])
+        return read_format_2(arena, bytes, backlog);
+    const char *problem;
+    const Ration__V1__Backlog *stored =
+        message_decode(arena, &DESCRIPTOR_OF(backlog), text_skip(bytes, 1), &problem);
+    if (!stored || stored->algorithm > ALGORITHM_COUNT)
+        return false;
+    *backlog = (struct backlog){
+        stored->algorithm ? algorithms[stored->algorithm - 1] : NULL,
+        {stored->count, stored->period_ms, stored->capacity,
+         .calendar = (enum calendar_unit)stored->calendar},
+        stored->replica_count,
+        read_state(stored->paid),
+        read_state(stored->view),
+        {stored->steady_ms, stored->wall_ms},
+    };
+    struct zone *zone = ARENA_NEW(arena, struct zone, 1);
+    for (size_t i = 0; i + 1 < stored->n_zone; i += 2)
+        *ARENA_PUSH(arena, zone->offsets, zone->count) =
+            (struct zone_offset){stored->zone[i], stored->zone[i + 1]};
+    backlog->rate.zone = zone->count ? zone : NULL;
+    return true;
+}
+
+static Ration__V1__Backlog__State *describe_state(struct arena *arena, struct state state)
+{
+    Ration__V1__Backlog__State *stored = message_new(arena, &DESCRIPTOR_OF(backlog__state));
+    stored->expires_ms = state.expires_ms;
+    stored->bytes = to_wire(state.bytes);
+    return stored;
+}
+
 struct edit backlog_write(struct arena *arena, const struct backlog *backlog, struct instant now,
                           struct instant local)
 {
+    now = backlog_time(backlog, now);
     uint64_t expires_ms = MAX(backlog->base.expires_ms, backlog->view.expires_ms);
     if (expires_ms <= now.steady_ms)
         return (struct edit){.is_made = true};
     const struct rate *rate = &backlog->rate;
     const struct zone *zone = zone_near(arena, rate->zone, now.wall_ms);
-    uint64_t fields[FIELD_COUNT] = {
-        [REPLICA_COUNT] = backlog->replica_count,
-        [COUNT] = rate->count,
-        [PERIOD_MS] = rate->period_ms,
-        [CAPACITY] = rate->capacity,
-        [CALENDAR] = rate->calendar,
-        [ZONE_OFFSETS] = zone ? zone->count : 0,
+    Ration__V1__Backlog stored = {
+        PROTOBUF_C_MESSAGE_INIT(&DESCRIPTOR_OF(backlog)),
+        .replica_count = backlog->replica_count,
+        .count = rate->count,
+        .period_ms = rate->period_ms,
+        .capacity = rate->capacity,
+        .calendar = rate->calendar,
+        .paid = describe_state(arena, backlog->base),
+        .view = describe_state(arena, backlog->view),
+        .steady_ms = now.steady_ms,
+        .wall_ms = now.wall_ms,
     };
-    while (fields[ALGORITHM] < ALGORITHM_COUNT &&
-           algorithms[fields[ALGORITHM]] != backlog->algorithm)
-        fields[ALGORITHM]++;
-    struct buffer out = {.arena = arena};
-    for (size_t i = 0; i < FIELD_COUNT; i++)
-        buffer_add_varint(&out, i == ALGORITHM && !backlog->algorithm ? UINT8_MAX : fields[i]);
+    for (uint32_t i = 0; i < ALGORITHM_COUNT; i++)
+        if (algorithms[i] == backlog->algorithm)
+            stored.algorithm = i + 1;
     for (size_t i = 0; zone && i < zone->count; i++) {
-        buffer_add_varint(&out, (uint64_t)zone->offsets[i].from_ms);
-        buffer_add_varint(&out, (uint64_t)zone->offsets[i].offset_ms);
+        *ARENA_PUSH(arena, stored.zone, stored.n_zone) = zone->offsets[i].from_ms;
+        *ARENA_PUSH(arena, stored.zone, stored.n_zone) = zone->offsets[i].offset_ms;
     }
-    add_state(&out, backlog->base);
-    add_state(&out, backlog->view);
+    struct buffer out = {.arena = arena};
+    buffer_add_char(&out, 0);
+    message_encode(&out, &stored);
     return (struct edit){true, 0, buffer_text(&out),
                          MIN(local.steady_ms + (expires_ms - now.steady_ms), LAST_EXPIRY_MS)};
 }
@@ -122,6 +160,7 @@ static int64_t spent_in(struct arena *arena, const struct backlog *backlog, stru
 
 int64_t backlog_owed(struct arena *arena, const struct backlog *backlog, struct instant now)
 {
+    now = backlog_time(backlog, now);
     if (!backlog->algorithm)
         return backlog->view.expires_ms > MAX(backlog->base.expires_ms, now.steady_ms);
     int64_t spent =
@@ -152,7 +191,8 @@ void backlog_credit(struct arena *arena, struct backlog *backlog, int64_t amount
     /* Charging the other side cannot hit the floor that a refund would. */
     struct state *side = amount > 0 ? &backlog->base : &backlog->view;
     uint64_t cost = amount_times((uint64_t)(amount > 0 ? amount : -amount), backlog->replica_count);
-    struct edit edit = backlog_pay(arena, backlog, *side, (int64_t)cost, then);
+    struct edit edit =
+        backlog_pay(arena, backlog, *side, (int64_t)cost, backlog_time(backlog, then));
     *side = state_edited(arena, *side, &edit);
 }
 

@@ -10,20 +10,28 @@
 #include "limit/algorithm.h"
 
 struct backlog {
-    const struct algorithm *algorithm; /* NULL for a remembered answer */
+    const struct algorithm *algorithm; /* NULL for bytes that are to be stored as they are */
     struct rate rate;
     unsigned replica_count;
     struct state base;
     struct state view;
+    struct instant changed;
 };
 
-/* It copies nothing but the time zone. False if the bytes are no backlog. */
+/* The time to read it at. If the clock has been set back since, its states would seem to have been
+ * spent more. */
+static inline struct instant backlog_time(const struct backlog *backlog, struct instant now)
+{
+    return backlog->changed.steady_ms > now.steady_ms ? backlog->changed : now;
+}
+
+/* False if the bytes are no backlog. */
 bool backlog_read(struct arena *arena, struct text bytes, struct backlog *backlog);
 /* `local` is the same moment as `now`, on the clock of the store that keeps it. */
 struct edit backlog_write(struct arena *arena, const struct backlog *backlog, struct instant now,
                           struct instant local);
 
-/* What to charge, or if negative to give back. An answer that Valkey lacks counts as 1. */
+/* What to charge, or if negative to give back. Bytes that Valkey lacks count as 1. */
 int64_t backlog_owed(struct arena *arena, const struct backlog *backlog, struct instant now);
 /* Notes that Valkey was charged `amount` at the time `then`. */
 void backlog_credit(struct arena *arena, struct backlog *backlog, int64_t amount,

@@ -1,11 +1,15 @@
 #include "fleet/counters/batch.h"
 
 #include "base/memory.h"
+#include "base/timestamp.h"
 #include "fleet/counters/value.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #define BYTES_PER_WEIGHT 512
+/* For a replica that still remembers it, and would put it back. */
+#define REMOVED_RECORD_KEPT_MS DAY_MS
 
 static struct text name_of(const struct counter_key *key)
 {
@@ -15,8 +19,11 @@ static struct text name_of(const struct counter_key *key)
 static struct entry *add_entry(struct batch *batch, const struct cell *cell, struct state known)
 {
     struct entry *entry = arena_alloc(&batch->arena, sizeof *entry);
-    *entry = (struct entry){
-        name_of(&entry->cell.key), {cell->key, .class = cell->class}, .known = known};
+    *entry = (struct entry){name_of(&entry->cell.key),
+                            {cell->key, .class = cell->class},
+                            .known = known,
+                            .kept_bytes = SIZE_MAX,
+                            .version = value_version(known)};
     batch->by_key.arena = &batch->arena;
     map_put(&batch->by_key, entry);
     return entry;
@@ -29,7 +36,7 @@ static struct entry *find_entry(struct batch *batch, struct fleet *fleet, struct
     struct entry *entry = map_find(&batch->by_key, name_of(&cell->key));
     if (entry)
         return entry;
-    struct state known = counters_copy(fleet->cache, &cell->key, &batch->arena);
+    struct state known = counters_copy(fleet->cache, &cell->key, cell->class, &batch->arena);
     if (cell->class == COUNTER_STRANGER && !known.bytes.size && cell->overflow_key &&
         !counters_can_add(fleet->cache, cell->class)) {
         cell_overflow(cell);
@@ -64,17 +71,42 @@ static void join(struct batch *batch, struct entry *entry, const struct cell *ce
     root_of(entry)->parent = root_of(first);
 }
 
+static void raise_version(const struct batch *batch, struct entry *entry)
+{
+    entry->version =
+        entry->version < batch->least_version ? batch->least_version : entry->version + 1;
+}
+
 static void make_edit(struct batch *batch, struct entry *entry, const struct edit *edit)
 {
     struct buffer *bytes = &entry->bytes;
     if (!entry->is_changed) {
+        raise_version(batch, entry);
         bytes->arena = &batch->arena;
         buffer_add_bytes(bytes, entry->state.bytes.data, edit->kept);
     }
+    assert(edit->kept <= entry->state.bytes.size);
+    entry->kept_bytes = MIN(entry->kept_bytes, edit->kept);
     bytes->size = edit->kept;
     buffer_add(bytes, edit->tail);
     entry->state = (struct state){buffer_text(bytes), bytes->size ? edit->expires_ms : 0};
     entry->is_changed = true;
+}
+
+/* Its order is a version of the cell that it is about. */
+static void add_event(struct batch *batch, struct entry *about, struct text bytes)
+{
+    struct cell cell = {counter_key_beside(&about->cell.key), .class = COUNTER_EVENT};
+    struct entry *entry = add_entry(batch, &cell, (struct state){0});
+    entry->is_fresh = about->is_fresh;
+    entry->is_held = about->is_held;
+    join(batch, entry, &cell, about);
+    raise_version(batch, about);
+    struct buffer event = {.arena = &batch->arena};
+    buffer_add_integer(&event, (uint64_t)about->version, EVENT_ORDER_BYTES);
+    buffer_add(&event, bytes);
+    make_edit(batch, entry,
+              &(struct edit){.tail = buffer_text(&event), .expires_ms = LAST_EXPIRY_MS});
 }
 
 static void run(struct batch *batch, struct pending *call, struct entry **entries)
@@ -83,16 +115,32 @@ static void run(struct batch *batch, struct pending *call, struct entry **entrie
     for (size_t i = 0; i < transaction->count; i++) {
         struct cell *cell = &transaction->cells[i];
         join(batch, entries[i], cell, entries[0]);
-        bool is_disowned = call->disowns_answer && cell->class == COUNTER_ANSWER;
-        cell->state = is_disowned ? (struct state){0} : entries[i]->state;
-        cell->edit = (struct edit){.is_made = is_disowned};
+        const struct undo *undo = call->undos ? &call->undos[i] : NULL;
+        if (undo && undo->is_due)
+            make_edit(
+                batch, entries[i],
+                &(struct edit){.tail = undo->state.bytes, .expires_ms = undo->state.expires_ms});
+        cell->state = entries[i]->state;
         cell->is_cramped = false;
     }
-    transaction->apply(transaction, batch->now);
-    for (size_t i = 0; i < transaction->count; i++)
-        if (transaction->cells[i].edit.is_made)
-            make_edit(batch, entries[i], &transaction->cells[i].edit);
-    call->entry = entries[0];
+    transaction_apply(transaction, batch->now);
+    for (size_t i = 0; i < transaction->count; i++) {
+        const struct cell *cell = &transaction->cells[i];
+        if (!cell->edit.is_made)
+            continue;
+        if (!entries[i]->is_changed)
+            entries[i]->first_editor = call;
+        entries[i]->unanswered_charge += cell->charged;
+        make_edit(batch, entries[i], &cell->edit);
+    }
+    for (size_t i = 0; i < transaction->event_count; i++)
+        add_event(batch, entries[transaction->events[i].about - transaction->cells],
+                  transaction->events[i].bytes);
+
+    call->batch = batch;
+    call->place = batch->call_count;
+    call->entries = entries;
+    *ARENA_PUSH(&batch->arena, batch->calls, batch->call_count) = call;
 }
 
 /* A group whose values were just read would be stale again at once if a call joined it with other
@@ -117,6 +165,29 @@ void batch_admit(struct batch *batch, struct fleet *fleet, struct pending *call)
     batch->weight++;
 }
 
+void batch_add_known(struct batch *batch, const struct counter_key *key, enum counter_class class,
+                     struct state value)
+{
+    struct cell cell = {*key, .class = class};
+    value.bytes = arena_copy(&batch->arena, value.bytes);
+    struct entry *entry = add_entry(batch, &cell, value);
+    join(batch, entry, &cell, entry);
+    entry->made = value;
+    entry->has_lost_pages = true;
+}
+
+static struct state make_value(struct batch *batch, const struct entry *entry)
+{
+    uint64_t now_ms = batch->now.steady_ms;
+    uint64_t kept_until_ms = MAX(entry->known.expires_ms, entry->state.expires_ms);
+    if (kept_until_ms <= now_ms)
+        return (struct state){0};
+    enum cell_role role = cell_role(&entry->cell);
+    if (!entry->state.bytes.size && (role == ROLE_RECORD || role == ROLE_EVENT))
+        kept_until_ms = now_ms + (role == ROLE_RECORD ? REMOVED_RECORD_KEPT_MS : 0);
+    return value_make(&batch->arena, entry->version, entry->state, kept_until_ms);
+}
+
 void batch_make_groups(struct batch *batch)
 {
     for (size_t i = 0; i < batch->entry_count; i++) {
@@ -130,73 +201,94 @@ void batch_make_groups(struct batch *batch)
         struct group *group = entry->group = root->group;
         entry->next = group->entries;
         group->entries = entry;
-        if (entry->is_changed &&
-            MAX(entry->known.expires_ms, entry->state.expires_ms) > batch->now.steady_ms)
-            entry->made = value_make(&batch->arena, entry->known, entry->state);
+        if (entry->is_changed)
+            entry->made = make_value(batch, entry);
         group->has_edits |= entry->made.bytes.size > 0;
         group->has_unread |= !entry->is_fresh;
         group->has_unheld |= !entry->is_held;
+        group->has_pages |= value_page_count(entry->known, entry->cell.class) > 0;
+        group->lacks_pages |= entry->missing.end > 0;
     }
-}
-
-void batch_count_in(const struct pending *call)
-{
-    struct group *group = call->entry->group;
-    group->has_unread |= !call->was_tried;
-    group->has_retries |= call->was_tried;
-    group->may_have_turn |= call->may_have_turn;
+    for (size_t i = 0; i < batch->call_count; i++) {
+        const struct pending *call = batch->calls[i];
+        struct group *group = group_of(call);
+        group->has_unread |= !call->was_tried;
+        group->has_retries |= call->was_tried;
+        group->may_have_turn |= call->may_have_turn;
+    }
 }
 
 bool group_needs_no_commit(const struct group *group)
 {
-    return !group->has_edits && !group->has_unread && !group->may_have_turn;
+    return !group->has_edits && !group->has_unread && !group->may_have_turn && !group->lacks_pages;
 }
 
-bool group_is_done(const struct group *group)
+bool group_is_done(const struct batch *batch, const struct group *group)
 {
-    return group->done_count == group->part_count && !group->is_blocked;
+    return group->done_count == group->part_count && !group->is_blocked &&
+           !(group->is_only_read && group->partitions & batch->doubted_partitions);
+}
+
+void batch_release(struct pending *call, bool do_charges_stand)
+{
+    const struct transaction *transaction = call->transaction;
+    for (size_t i = 0; do_charges_stand && i < transaction->count; i++)
+        call->entries[i]->unanswered_charge -= transaction->cells[i].charged;
+    call->batch->calls[call->place] = NULL;
+    call->batch = NULL;
+}
+
+/* A counter's part is given back by its algorithm instead. */
+static void note_undos(struct pending *call)
+{
+    const struct transaction *transaction = call->transaction;
+    for (size_t i = 0; i < transaction->count; i++) {
+        const struct entry *entry = call->entries[i];
+        if (!entry->is_written || entry->first_editor != call ||
+            cell_role(&entry->cell) == ROLE_COUNTER)
+            continue;
+        if (!call->undos)
+            call->undos = ARENA_NEW(&call->arena, struct undo, transaction->count);
+        struct state before = value_open(entry->known, call->batch->now.steady_ms);
+        call->undos[i] =
+            (struct undo){true, {arena_copy(&call->arena, before.bytes), before.expires_ms}};
+    }
 }
 
 void batch_carry_over(struct batch *next, struct pending *call)
 {
-    struct group *group = call->entry->group;
+    struct group *group = group_of(call);
+    if (group->done_count)
+        note_undos(call);
     call->was_tried = true;
-    call->may_have_turn =
-        group->has_edits && (group->has_retries || group->is_blocked || group->held_count);
-    bool is_read = !group->is_blocked && !(group->has_edits && group->done_count);
+    if (!group->is_only_read)
+        call->may_have_turn =
+            group->has_edits && (group->has_retries || group->is_blocked || group->held_count);
+    bool is_read = !group->is_blocked && !(group->has_edits && group->done_count) &&
+                   !(group->partitions & call->batch->doubted_partitions);
     for (struct entry *entry = group->entries; is_read && entry; entry = entry->next) {
         struct state known = {arena_copy(&next->arena, entry->known.bytes),
                               entry->known.expires_ms};
         struct entry *carried = add_entry(next, &entry->cell, known);
         carried->is_fresh = true;
-        carried->is_held = group->held_count == group->part_count;
+        carried->is_held =
+            group->is_only_read ? !group->has_unheld : group->held_count == group->part_count;
+        carried->missing = entry->missing;
+        carried->has_lost_pages = entry->has_lost_pages;
     }
     group->entries = NULL; /* once for all its calls */
-}
-
-void batch_note_half_done(struct batch *batch, struct pending *call)
-{
-    const struct transaction *transaction = call->transaction;
-    for (size_t i = 0; i < transaction->count; i++) {
-        const struct cell *cell = &transaction->cells[i];
-        const struct entry *entry = must(map_find(&batch->by_key, name_of(&cell->key)));
-        call->disowns_answer |=
-            cell->class == COUNTER_ANSWER && cell->edit.is_made && entry->is_written;
-    }
+    batch_release(call, false);
 }
 
 struct surplus {
-    const struct entry *entry;
+    int64_t amount;
     struct instant then;
 };
 
 static bool credit_surplus(void *context, struct arena *arena, struct backlog *backlog)
 {
     const struct surplus *surplus = context;
-    struct backlog written = {backlog->algorithm, backlog->rate, 1,
-                              value_open(surplus->entry->known, surplus->then.steady_ms),
-                              surplus->entry->state};
-    backlog_credit(arena, backlog, backlog_owed(arena, &written, surplus->then), surplus->then);
+    backlog_credit(arena, backlog, surplus->amount, surplus->then);
     return true;
 }
 
@@ -204,9 +296,9 @@ void batch_free(struct batch *batch, struct fallback *fallback)
 {
     for (size_t i = 0; i < batch->entry_count; i++) {
         const struct entry *entry = batch->entries[i];
-        if (entry->is_written && !entry->group->is_accepted && entry->cell.algorithm)
+        if (entry->is_written && entry->unanswered_charge && entry->cell.algorithm)
             fallback_change_backlog(fallback, &entry->cell, credit_surplus,
-                                    &(struct surplus){entry, batch->now});
+                                    &(struct surplus){entry->unanswered_charge, batch->now});
     }
     arena_free(&batch->arena);
     free(batch);

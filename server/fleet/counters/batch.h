@@ -1,41 +1,65 @@
-/* One exchange with Valkey, for all the calls that are waiting: they run in order on the states
- * that are believed, and what they make of those is committed if the belief was right.
+/* One exchange with Valkey, for many calls: they run in order on the states that are believed, and
+ * what they make of those is committed if the belief was right.
  *
- * Calls that share a counter form a group, which succeeds or is tried again as a whole. A group
- * that spans lanes cannot be swapped at once, so one batch holds its keys and the next writes them.
- */
+ * Calls that share a cell form a group, which succeeds or is tried again as a whole. A group that
+ * spans a cluster's lanes cannot be swapped at once, so one batch holds its keys and the next
+ * writes them. */
 #pragma once
 
 #include "base/map.h"
 #include "fleet/counters/fallback.h"
 
+#include <sys/queue.h>
+
 /* A transaction, from its submission until it is done. */
 struct pending {
     TAILQ_ENTRY(pending) link;
     struct transaction *transaction;
-    uint64_t arrived_ms;     /* in Valkey's time */
-    uint64_t waited_from_ns; /* on its session's clock of waiting */
-    struct entry *entry;     /* any of its counters in the present batch; NULL if it is not in it */
+    uint64_t arrived_ms; /* in Valkey's time */
+    uint64_t arrived_ns;
+    uint64_t due_ns; /* it has to be answered by then */
+
+    struct batch *batch;    /* NULL unless it is in flight */
+    size_t place;           /* among that one's calls */
+    struct entry **entries; /* by cell */
+
     bool was_tried;
     bool may_have_turn;
-    bool disowns_answer; /* it stored one, but not the charge that goes with it */
+    /* If a try was written only in part: by cell, what those that are no counters held before. */
+    struct undo {
+        bool is_due;
+        struct state state;
+    } * undos;
+    struct arena arena;
 };
 
-/* A counter in a batch. */
+/* The pages of a value that a reading fetches. Those before them are taken to be as known. */
+struct page_range {
+    size_t first;
+    size_t end;
+};
+
+/* A cell in a batch. */
 struct entry {
     struct text name;
     struct cell cell; /* its key, class and terms */
     struct rate rate;
     struct state known;  /* the value that Valkey is believed to have */
-    struct state state;  /* the counter, after the calls so far */
+    struct state state;  /* the cell, after the calls so far */
     struct buffer bytes; /* of `state`, once it has changed */
-    struct state made;   /* the value to write, if any */
-    bool is_fresh;       /* the last batch read it */
-    bool is_held;        /* and holds it */
-    bool is_deferred;    /* a call that waits for a later batch needs it */
+    size_t kept_bytes;   /* of those that it had at first */
+    double version;
+    struct state made; /* the value to write, if any */
+    const struct pending *first_editor;
+    int64_t unanswered_charge; /* by the calls that have not been answered from this batch */
+
+    struct page_range missing; /* if not empty, Valkey has a newer value than can be made out */
+    bool has_lost_pages;       /* in Valkey, so all have to be written */
+    bool is_fresh;             /* the last batch read it */
+    bool is_held;              /* and holds it */
+    bool is_deferred;          /* a call that waits for a later batch needs it */
     bool is_changed;
     bool is_written;
-
     struct entry *parent; /* towards its group's root; NULL until a call runs on it */
     struct group *group;
     struct entry *next; /* in its group */
@@ -46,49 +70,65 @@ struct group {
     struct group *next;
     struct entry *entries;
     bool has_edits;
-    bool has_unread; /* a counter, or a call, that the last batch did not cover */
+    bool has_unread; /* a cell, or a call, that the last batch did not cover */
     bool has_unheld;
     bool has_retries;
+    bool has_pages;
+    bool lacks_pages;
     bool may_have_turn;
 
-    size_t part_count; /* one for each commit that it is in */
+    bool is_only_read;
+    uint64_t partitions; /* a bit for each */
+    size_t part_count;   /* one for each commit that it is in */
     size_t unanswered_count;
     size_t done_count;
     size_t held_count;
     bool is_blocked;
-    bool is_accepted; /* its calls were answered from this batch */
 };
 
-/* Zeroed, it is empty. */
+/* Zeroed, it is empty. Set `now` and `least_version` before the first admission. */
 struct batch {
     LIST_ENTRY(batch) link;
     struct arena arena;
     struct instant now;
+    double least_version;
+    uint64_t begun_ns;
+
+    struct pending **calls; /* NULL where one has left */
+    size_t call_count;
     struct map by_key;
     struct entry **entries; /* those that a call has run on */
     size_t entry_count;
-    size_t weight; /* about a unit for each counter, and more for long ones */
+    size_t weight; /* about a unit for each cell, and more for long ones */
     struct group *groups;
+
     struct commit *commits;
     size_t unanswered_count;
+    uint64_t doubted_partitions; /* their beacon was missing */
 };
 
 /* Runs the call, unless it has to wait for a later batch. */
 void batch_admit(struct batch *batch, struct fleet *fleet, struct pending *call);
-
-/* After the last admission: makes the groups, then is told of each admitted call. */
+/* Adds a value that is to be written as it is, unless Valkey has a newer one. It copies the bytes.
+ */
+void batch_add_known(struct batch *batch, const struct counter_key *key, enum counter_class class,
+                     struct state value);
+/* After the last admission. */
 void batch_make_groups(struct batch *batch);
-void batch_count_in(const struct pending *call);
 
 /* The last batch's reading already is its calls' answer. */
 bool group_needs_no_commit(const struct group *group);
-bool group_is_done(const struct group *group);
+bool group_is_done(const struct batch *batch, const struct group *group);
 
-/* For a call whose group was written only in part. */
-void batch_note_half_done(struct batch *batch, struct pending *call);
-/* Readies a call whose group was answered, but is not done, to run again in `next`. */
+static inline struct group *group_of(const struct pending *call)
+{
+    return call->entries[0]->group;
+}
+
+/* Takes a call out of its batch. Unless its charges stand, they are given back if they are written.
+ */
+void batch_release(struct pending *call, bool do_charges_stand);
+/* Takes out a call whose group was answered, but is not done, to run again in `next`. */
 void batch_carry_over(struct batch *next, struct pending *call);
-
-/* Once all is answered. What was written for calls that were not answered from it goes on their
- * backlogs, to be given back. */
+/* Once all is answered. What has to be given back goes on the backlogs. */
 void batch_free(struct batch *batch, struct fallback *fallback);

@@ -1,24 +1,33 @@
 #include "fleet/counters/commit.h"
 
-#include "base/log.h"
+#include "base/embed.h"
 #include "base/memory.h"
+#include "base/random.h"
 #include "base/timestamp.h"
+#include "fleet/counters/reading.h"
 #include "fleet/counters/value.h"
 
-#define MAX_TURN_MS 250
-#define RECEIPT_MS DAY_MS
-#define OUTCOME_BYTES 5
+#include <assert.h>
+
+#define OUTCOME_KEPT_MS DAY_MS
+#define GROUP_BYTES 2
+#define COUNT_BYTES 4
 /* In a smaller batch, a round trip matters more than Valkey's time. */
 #define MIN_PEEKED_ENTRIES 64
 
-/* A call of commit.lua or, with no id, a plain reading of one lane. */
+EMBED_FILE(commit_source, EMBEDDED_FILE)
+
+/* A call of commit.lua or, with no id, a plain reading of one hash. */
 struct commit {
     struct request request;
     struct commit *next;
     struct committer *committer;
     struct batch *batch;
     uint64_t id;
-    struct entry **entries; /* once it is sent, lane by lane */
+    unsigned hash;
+    unsigned partition;
+    uint64_t beacon;        /* the least that it has to find; 0 for any */
+    struct entry **entries; /* once it is sent, hash by hash */
     size_t count;
     struct group **groups;
     size_t group_count;
@@ -30,61 +39,74 @@ struct commit {
     } status;
 };
 
-unsigned commit_lane(const struct committer *committer, const struct counter_key *key)
+struct committer committer_of(struct fleet *fleet, struct valkey *client)
 {
-    return valkey_is_cluster(committer->client) ? value_lane(key) : HOME_LANE;
+    return (struct committer){fleet, client, script_of(commit_source()), .id = random_number()};
 }
 
-/* Returns whether it is news. What is missing is as believed, like in the script. */
-static bool take_value(struct commit *commit, struct entry *entry, struct text bytes)
+static bool take_value(struct commit *commit, struct entry *entry, const redisReply *head,
+                       redisReply *const *pages, struct page_range range)
 {
-    struct state value;
-    if (!value_read(bytes, &value)) {
-        log_error("%s%s in Valkey holds something that ration did not write",
-                  lane_prefix(value_lane(&entry->cell.key)).data, VALUES_KEY.data);
-        entry->group->is_blocked = true;
-        return true;
-    }
-    if (!value.bytes.size || state_equal(value, entry->known))
-        return false;
-    entry->known = (struct state){arena_copy(&commit->batch->arena, value.bytes), value.expires_ms};
-    value_remember(commit->committer->fleet, &entry->cell.key, entry->cell.class, value);
-    commit->committer->stale_count += !entry->is_fresh;
-    return true;
+    bool is_news = reading_take(commit->batch, commit->committer->fleet, entry, reply_text(head),
+                                pages, range);
+    commit->committer->stale_count += is_news && !entry->is_fresh;
+    return is_news;
+}
+
+static void note_doubt(struct commit *commit)
+{
+    commit->batch->doubted_partitions |= 1ULL << commit->partition;
+    commit->committer->fleet->partitions[commit->partition].doubted_ns = uv_hrtime();
 }
 
 /* Both set a letter for each group: those of commit.lua, or d for done. */
 static void take_reading(struct commit *commit, const redisReply *reply, char *letters)
 {
+    struct text beacon = reply_text(reply_at(reply, 0));
+    if (commit->beacon &&
+        (beacon.size < VERSION_BYTES || load_double(beacon.data) < (double)commit->beacon))
+        note_doubt(commit);
     for (size_t i = 0; i < commit->group_count; i++)
         letters[i] = (char)(commit->groups[i]->has_edits ? 's' : 'd');
-    for (size_t i = 0; i < commit->count; i++)
-        if (take_value(commit, commit->entries[i], reply_text(reply_at(reply, i))))
-            letters[commit->entries[i]->part] = 's';
+    for (size_t i = 0, at = commit->beacon > 0; i < commit->count; i++) {
+        struct entry *entry = commit->entries[i];
+        struct page_range range = reading_pages(entry);
+        size_t end = at + 1 + range.end - range.first;
+        if (end > reply->elements)
+            letters[entry->part] = 'b';
+        else if (take_value(commit, entry, reply->element[at], reply->element + at + 1, range))
+            letters[entry->part] = 's';
+        at = end;
+    }
 }
 
 static void take_outcomes(struct commit *commit, const redisReply *reply, char *letters)
 {
     struct text rest = reply_text(reply_at(reply, 0));
+    if (text_is(rest, "?"))
+        note_doubt(commit);
     if (!text_take_prefix(&rest, "+"))
         return;
     memset(letters, 'd', commit->group_count);
-    for (; rest.size >= OUTCOME_BYTES; rest = text_skip(rest, OUTCOME_BYTES)) {
-        size_t part = load_integer(rest.data, 4) - 1;
-        if (part < commit->group_count) /* a receipt has no values, so they are to be read again */
-            letters[part] = (char)(commit->status == COMMIT_SENT ? rest.data[4] : 'b');
-    }
+    for (uint64_t group, letter;
+         take_integer(&rest, GROUP_BYTES, &group) && take_integer(&rest, 1, &letter);)
+        if (group - 1 <
+            commit->group_count) /* an inquiry gets no values, so they are to be read again */
+            letters[group - 1] = (char)(commit->status == COMMIT_SENT ? letter : 'b');
     for (size_t i = 1; i + 1 < reply->elements; i += 2) {
         size_t place = (size_t)reply_at(reply, i)->integer - 1;
-        if (place < commit->count)
-            take_value(commit, commit->entries[place], reply_text(reply_at(reply, i + 1)));
+        if (place >= commit->count)
+            continue;
+        struct entry *entry = commit->entries[place];
+        size_t known_count = value_page_count(entry->known, entry->cell.class);
+        take_value(commit, entry, reply_at(reply, i + 1), NULL,
+                   (struct page_range){known_count, known_count});
     }
     for (size_t i = 0; i < commit->count; i++) {
         struct entry *entry = commit->entries[i];
         entry->is_written = letters[entry->part] == 'd' && entry->made.bytes.size;
         if (entry->is_written)
-            value_remember(commit->committer->fleet, &entry->cell.key, entry->cell.class,
-                           entry->made);
+            value_remember(commit->committer->fleet, &entry->cell, entry->made);
     }
 }
 
@@ -97,6 +119,8 @@ static void on_reply(struct request *request, redisReply *reply)
         freeReplyObject(reply);
         return;
     }
+    if (reply && !has_run && memmem(reply->str, reply->len, "OOM", 3))
+        fleet_note_full(commit->committer->fleet, commit->partition, true);
     char *letters =
         memset(arena_alloc(&commit->batch->arena, commit->group_count), 'b', commit->group_count);
     if (has_run)
@@ -122,52 +146,70 @@ static char mode_of(const struct group *group)
     return group->has_retries ? 'W' : 'w';
 }
 
-static void sort_by_lane(struct commit *commit, size_t counts[LANE_COUNT])
+static void sort_by_hash(struct commit *commit, size_t counts[HASH_COUNT])
 {
-    size_t starts[LANE_COUNT] = {0};
+    size_t starts[HASH_COUNT] = {0};
     for (size_t i = 0; i < commit->count; i++)
-        counts[value_lane(&commit->entries[i]->cell.key)]++;
-    for (unsigned lane = 1; lane < LANE_COUNT; lane++)
-        starts[lane] = starts[lane - 1] + counts[lane - 1];
+        counts[value_hash(&commit->entries[i]->cell)]++;
+    for (unsigned hash = 1; hash < HASH_COUNT; hash++)
+        starts[hash] = starts[hash - 1] + counts[hash - 1];
     struct entry **sorted = ARENA_NEW(&commit->batch->arena, struct entry *, commit->count);
     for (size_t i = 0; i < commit->count; i++)
-        sorted[starts[value_lane(&commit->entries[i]->cell.key)]++] = commit->entries[i];
+        sorted[starts[value_hash(&commit->entries[i]->cell)]++] = commit->entries[i];
     commit->entries = sorted;
 }
 
-static void plan_entry(struct buffer *plan, const struct entry *entry)
+/* Its pages that Valkey lacks go to `pages`. */
+static void plan_entry(struct buffer *plan, struct buffer *pages, const struct entry *entry)
 {
-    bool writes = entry->made.bytes.size && mode_of(entry->group) != 'h';
-    buffer_add_integer(plan, entry->part + 1, 4);
+    buffer_add_integer(plan, entry->part + 1, GROUP_BYTES);
     buffer_add(plan, entry->name);
-    buffer_add_integer(plan, value_tag(entry->known), VALUE_TAG_BYTES);
-    buffer_add_integer(plan, writes ? value_size(entry->made) : 0, 4);
-    if (writes)
-        value_write(plan, entry->made);
+    buffer_add_double(plan, value_version(entry->known));
+    size_t size_at = plan->size;
+    buffer_add_integer(plan, 0, COUNT_BYTES);
+    if (!entry->made.bytes.size || mode_of(entry->group) == 'h')
+        return;
+    size_t page_count = value_page_count(entry->made, entry->cell.class);
+    value_write_head(plan, entry->made, page_count);
+    put_integer(plan->data + size_at, plan->size - size_at - COUNT_BYTES, COUNT_BYTES);
+    if (!page_count)
+        return;
+    size_t first = entry->has_lost_pages ? 0
+                                         : MIN(entry->kept_bytes / PAGE_BYTES,
+                                               value_page_count(entry->known, entry->cell.class));
+    const char *bytes = value_pages(entry->made, page_count).data;
+    for (size_t number = first; number < page_count; number++) {
+        buffer_add_integer(pages, entry->part + 1, GROUP_BYTES);
+        page_name_write(pages, entry, number);
+        buffer_add_bytes(pages, bytes + number * PAGE_BYTES, PAGE_BYTES);
+    }
 }
 
-/* Adds the keys, and gives the plan that goes with them. The commit's own lane comes first. */
-static struct text add_lanes(struct commit *commit, bool is_inquiry)
+/* Adds the keys, and gives the plan that goes with them. The partition's own hash comes first. */
+static struct text add_hashes(struct commit *commit, bool is_inquiry)
 {
     struct request *request = &commit->request;
-    size_t counts[LANE_COUNT] = {0};
+    size_t counts[HASH_COUNT] = {0};
     if (!is_inquiry)
-        sort_by_lane(commit, counts);
+        sort_by_hash(commit, counts);
     size_t key_count = 0;
-    for (unsigned lane = 0; lane < LANE_COUNT; lane++)
-        key_count += counts[lane] || lane == request->lane;
+    for (unsigned hash = 0; hash < HASH_COUNT; hash++)
+        key_count += counts[hash] || hash == commit->hash;
     request_add_number(request, key_count);
 
-    struct buffer plan = {.arena = &commit->batch->arena};
+    struct buffer plan = {.arena = &commit->batch->arena}, pages = plan;
     buffer_grow(&plan, 64 * commit->count);
     struct entry **next = commit->entries;
-    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
-        if (!counts[lane] && lane != request->lane)
+    for (unsigned hash = 0; hash < HASH_COUNT; hash++) {
+        if (!counts[hash] && hash != commit->hash)
             continue;
-        request_add_key(request, lane, VALUES_KEY);
-        buffer_add_integer(&plan, counts[lane], 4);
-        for (size_t i = 0; i < counts[lane]; i++)
-            plan_entry(&plan, *next++);
+        request_add_hash(request, hash);
+        buffer_add_integer(&plan, counts[hash], COUNT_BYTES);
+        pages.size = 0;
+        for (size_t i = 0; i < counts[hash]; i++)
+            plan_entry(&plan, &pages, *next++);
+        buffer_add_integer(&plan, pages.size, COUNT_BYTES);
+        buffer_add(&plan, buffer_text(&pages));
     }
     return is_inquiry ? TEXT("") : buffer_text(&plan);
 }
@@ -176,37 +218,56 @@ static void write_script_call(struct commit *commit, bool is_inquiry, uint64_t t
 {
     struct committer *committer = commit->committer;
     struct request *request = &commit->request;
-    struct buffer receipt = {.arena = &commit->batch->arena}, modes = receipt;
-    buffer_add_integer(&receipt, commit->id, VALUE_TAG_BYTES);
-    buffer_add_integer(&receipt, commit->batch->now.steady_ms + RECEIPT_MS, EXPIRY_BYTES);
+    struct buffer head = {.arena = &commit->batch->arena};
+    buffer_add_integer(&head, committer->id, sizeof committer->id);
+    buffer_add_integer(&head, commit->id, sizeof commit->id);
+    buffer_add_integer(&head, commit->batch->now.steady_ms + OUTCOME_KEPT_MS, EXPIRY_BYTES);
+    buffer_add_double(&head, (double)ticket);
+    buffer_add_integer(&head, committer->fleet->replica_id, sizeof committer->fleet->replica_id);
+    buffer_add_double(&head, (double)commit->beacon);
+    assert(commit->group_count >> 8 * GROUP_BYTES == 0);
     for (size_t i = 0; i < commit->group_count; i++)
-        buffer_add_char(&modes, mode_of(commit->groups[i]));
+        buffer_add_char(&head, mode_of(commit->groups[i]));
 
-    request->script = &committer->fleet->commit_script;
-    struct text plan = add_lanes(commit, is_inquiry);
-    request_add(request, (struct text){(const char *)&committer->id, sizeof committer->id});
-    request_add(request, buffer_text(&receipt));
-    request_add_number(request, ticket);
-    /* Those whom a dead replica's turn holds up still have time left once it expires. */
-    request_add_number(request, MIN(committer->fleet->timeout_ms / 2 + 1, MAX_TURN_MS));
-    request_add(request, buffer_text(&modes));
+    request->script = &committer->script;
+    request->own_error = "OOM";
+    struct text plan = add_hashes(commit, is_inquiry);
+    request_add(request, buffer_text(&head));
     request_add(request, plan);
+}
+
+static void write_reading(struct commit *commit)
+{
+    struct request *request = &commit->request;
+    struct buffer name = {.arena = &commit->batch->arena};
+    request_add(request, TEXT("HMGET"));
+    request_add_hash(request, commit->hash);
+    if (commit->beacon) {
+        buffer_add_integer(&name, commit->committer->fleet->replica_id, sizeof(uint64_t));
+        request_add(request, buffer_text(&name));
+    }
+    for (size_t i = 0; i < commit->count; i++) {
+        request_add(request, commit->entries[i]->name);
+        for (struct page_range range = reading_pages(commit->entries[i]); range.first < range.end;
+             range.first++) {
+            name.size = 0;
+            page_name_write(&name, commit->entries[i], range.first);
+            request_add(request, buffer_text(&name));
+        }
+    }
 }
 
 static void send_commit(struct commit *commit, bool is_inquiry, uint64_t ticket)
 {
     struct request *request = &commit->request;
-    *request = (struct request){request->lane, .words = {.arena = &commit->batch->arena},
-                                .done = on_reply};
-    buffer_grow(&request->words, 64 + (commit->id ? 128 + 64 * commit->count : 20 * commit->count));
-    if (commit->id) {
+    *request = (struct request){commit->hash % LANE_COUNT,
+                                .words = {.arena = &commit->batch->arena}, .done = on_reply};
+    buffer_grow(&request->words,
+                64 + (commit->id ? 160 + 64 * commit->count : 32 + 20 * commit->count));
+    if (commit->id)
         write_script_call(commit, is_inquiry, ticket);
-    } else {
-        request_add(request, TEXT("HMGET"));
-        request_add_key(request, request->lane, VALUES_KEY);
-        for (size_t i = 0; i < commit->count; i++)
-            request_add(request, commit->entries[i]->name);
-    }
+    else
+        write_reading(commit);
     commit->status = is_inquiry ? COMMIT_ASKED_AFTER : COMMIT_SENT;
     valkey_send(commit->committer->client, request);
 }
@@ -220,62 +281,79 @@ static void add_to(struct commit *commit, struct entry *entry)
         group->unanswered_count = ++group->part_count;
     }
     entry->part = commit->group_count - 1;
+    group->partitions |= 1ULL << commit->partition;
     *ARENA_PUSH(arena, commit->entries, commit->count) = entry;
     commit->committer->believed_count += !entry->is_fresh;
 }
 
-static struct commit *add_commit(struct committer *committer, struct batch *batch, unsigned lane,
+static struct commit *add_commit(struct committer *committer, struct batch *batch, unsigned hash,
                                  bool is_reading)
 {
     struct commit *commit = arena_alloc(&batch->arena, sizeof *commit);
-    *commit = (struct commit){{.lane = lane},
-                              batch->commits,
-                              committer,
-                              batch,
-                              .id = is_reading ? 0 : ++committer->last_commit_id};
+    unsigned partition = partition_of(committer->client, hash % LANE_COUNT);
+    bool has_beacon = hash == partition && !committer->is_restoring;
+    *commit = (struct commit){
+        .next = batch->commits,
+        .committer = committer,
+        .batch = batch,
+        .id = is_reading ? 0 : ++committer->last_commit_id,
+        .hash = hash,
+        .partition = partition,
+        .beacon = has_beacon ? committer->fleet->partitions[partition].beacon : 0,
+    };
     batch->commits = commit;
     batch->unanswered_count++;
     return commit;
 }
 
-/* A reading costs Valkey a fraction of a swap that fails, so where most would, they are read first.
- */
-static bool should_peek(struct committer *committer, const struct batch *batch)
+static bool is_often_stale(struct committer *committer)
 {
-    bool is_often_stale = committer->stale_count * 4 > committer->believed_count;
     if (committer->believed_count > 1000) {
         committer->believed_count /= 2;
         committer->stale_count /= 2;
     }
-    return is_often_stale && batch->entry_count >= MIN_PEEKED_ENTRIES;
+    return !committer->is_restoring && committer->stale_count * 4 > committer->believed_count;
 }
 
 /* Holding reads the values too. */
 static bool will_hold(const struct committer *committer, const struct group *group)
 {
     for (const struct entry *entry = group->entries; entry && entry->next; entry = entry->next)
-        if (commit_lane(committer, &entry->cell.key) !=
-            commit_lane(committer, &entry->next->cell.key))
+        if (partition_of(committer->client, value_lane(&entry->cell.key)) !=
+            partition_of(committer->client, value_lane(&entry->next->cell.key)))
             return true;
     return false;
 }
 
+/* A reading costs Valkey a fraction of a swap that fails, so where most would, they are read first.
+ */
+static bool is_only_read(const struct committer *committer, const struct batch *batch,
+                         const struct group *group, bool is_often_stale)
+{
+    bool peeks = is_often_stale && !group->has_retries &&
+                 (group->has_pages || batch->entry_count >= MIN_PEEKED_ENTRIES) &&
+                 !will_hold(committer, group);
+    return group->lacks_pages || (!group->may_have_turn && (!group->has_edits || peeks));
+}
+
 void commits_send(struct committer *committer, struct batch *batch, uint64_t ticket)
 {
-    struct commit *swaps[LANE_COUNT] = {0}, *readings[LANE_COUNT] = {0};
-    bool peeks = should_peek(committer, batch);
+    struct commit *swaps[LANE_COUNT] = {0}, *readings[HASH_COUNT] = {0};
+    bool peeks = is_often_stale(committer);
     for (struct group *group = batch->groups; group; group = group->next) {
-        bool is_read =
-            !group->may_have_turn &&
-            (!group->has_edits || (peeks && !group->has_retries && !will_hold(committer, group)));
-        for (struct entry *entry = group->entries; entry && !group_needs_no_commit(group);
-             entry = entry->next) {
-            unsigned lane =
-                is_read ? value_lane(&entry->cell.key) : commit_lane(committer, &entry->cell.key);
-            struct commit **commit = is_read ? &readings[lane] : &swaps[lane];
+        if (group_needs_no_commit(group))
+            continue;
+        bool is_read = group->is_only_read = is_only_read(committer, batch, group, peeks);
+        for (struct entry *entry = group->entries; entry; entry = entry->next) {
+            unsigned partition = partition_of(committer->client, value_lane(&entry->cell.key));
+            unsigned hash = is_read ? value_hash(&entry->cell) : partition;
+            struct commit **commit = is_read ? &readings[hash] : &swaps[hash];
             if (!*commit)
-                *commit = add_commit(committer, batch, lane, is_read);
+                *commit = add_commit(committer, batch, hash, is_read);
             add_to(*commit, entry);
+            /* What follows a reading may be answered from it, so its beacon is read too. */
+            if (is_read && !readings[partition] && committer->fleet->partitions[partition].beacon)
+                readings[partition] = add_commit(committer, batch, partition, true);
         }
     }
     for (struct commit *commit = batch->commits; commit; commit = commit->next)
@@ -285,7 +363,7 @@ void commits_send(struct committer *committer, struct batch *batch, uint64_t tic
 
 uint64_t commits_inquire(struct committer *committer, struct batch *batch)
 {
-    uint64_t lanes = 0;
+    uint64_t partitions = 0;
     for (struct commit *commit = batch->commits; commit; commit = commit->next) {
         if (commit->status == COMMIT_LOST &&
             valkey_is_reachable(committer->client, commit->request.lane)) {
@@ -293,7 +371,15 @@ uint64_t commits_inquire(struct committer *committer, struct batch *batch)
             valkey_flush(committer->client);
         }
         if (commit->status != COMMIT_ANSWERED)
-            lanes |= 1ULL << commit->request.lane;
+            partitions |= 1ULL << commit->partition;
     }
-    return lanes;
+    return partitions;
+}
+
+bool commits_are_in_flight(const struct batch *batch)
+{
+    for (const struct commit *commit = batch->commits; commit; commit = commit->next)
+        if (commit->status == COMMIT_SENT || commit->status == COMMIT_ASKED_AFTER)
+            return true;
+    return false;
 }

@@ -1,30 +1,36 @@
 -- Compares and swaps groups of values, each group wholly or not at all. It knows no algorithm.
 --
--- A value is a field of its lane's hash, and starts with an 8-byte tag. A missing one matches any tag,
--- so what Valkey has lost is put back by a replica that remembers it.
+-- A value is a field of a hash, and starts with its version. One that is older than expected, or missing,
+-- has been lost, and is put back by the swap. A long one has further fields, its pages.
 --
 -- Plain compare-and-swap starves the farther replicas on a hot key. So a loser writes a turn in front
--- of the value: a tag of 0, who holds it, and the oldest of those who wait for it. Both expire.
+-- of the value: a version of 0, who holds it, and the oldest of those who wait for it. Both expire.
 --
--- KEYS  the lanes. The first also has the sender's receipt for its last commit
--- ARGV  the sender, the start of its receipt, its ticket (lower goes first), a turn's length in ms, a
---       mode for each group, and the plan: for each lane a count, and that many times a group, a field,
---       the expected tag, and the new value or ''
+-- KEYS  the hashes. The first also has the outcome of the sender's last commit, and its replica's beacon
+-- ARGV  the head: the sender, the commit's id and how long to keep its outcome, its ticket (lower goes
+--       first), the replica, its least beacon or 0, and a mode for each group;
+--       and the plan: for each hash a count, and that many times a group, a field, the expected version,
+--       and the new value or ''; then the size of its pages, and for each a group, a field and the page
 -- Modes r: only compare   w: swap   W: swap, or else take a turn   h: hold all, for a later swap
 --
 -- Returns '+' and each group that is not done, with a letter (s: stale, h: held, b: blocked by a turn);
--- then the place in the plan, and the value, of each field that is not as expected. With no plan, it
--- returns the first of these for a commit whose reply was lost; or '', and then bars that commit.
+-- then the place in the plan, and the value, of each field that is newer than expected. With no plan, it
+-- returns the first of these for a commit whose reply was lost; or '', and then bars that commit. It
+-- returns '?', and does nothing, if Valkey has lost the beacon.
 local call, sub, take = redis.call, string.sub, struct.unpack
-local me, receipt_head, ticket, turn_ms, modes, plan = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4], ARGV[5], ARGV[6]
-local TURN, NOBODY = '<dc8dc8dd', '--------'
+local me, stamp, ticket, replica, least_beacon, modes_at = take('<c8c14dc8d', ARGV[1])
+local modes, plan = sub(ARGV[1], modes_at), ARGV[2]
+local TURN, TURN_MS, NOBODY, PAGE = '<dc8dc8dd', 100, '--------', '<I2c14c104'
+local MOST_WORDS = 2000 -- unpack() has a limit
 
-local receipt = call('HGET', KEYS[1], me)
-if receipt and sub(receipt, 1, 8) == sub(receipt_head, 1, 8) then return {sub(receipt, #receipt_head + 1)} end
+local own = call('HMGET', KEYS[1], me, replica)
+if own[1] and sub(own[1], 1, 8) == sub(stamp, 1, 8) then return {sub(own[1], #stamp + 1)} end
 if plan == '' then
-  call('HSET', KEYS[1], me, receipt_head)
+  call('HDEL', KEYS[1], '') -- after this, a full Valkey lets the script write
+  call('HSET', KEYS[1], me, stamp)
   return {''}
 end
+if least_beacon > 0 and (not own[2] or take('<d', own[2]) < least_beacon) then return {'?'} end
 
 local now
 local function read_clock()
@@ -64,7 +70,7 @@ local function inspect(i, group, value, expected)
     end
     turns[i], value = turn, rest <= #value and sub(value, rest)
   end
-  if value and take('<d', value) ~= expected then
+  if value and take('<d', value) > expected then
     trouble_of(group).is_stale, differs[i] = true, true
     local size = #reply
     reply[size + 1], reply[size + 2] = i, value
@@ -72,21 +78,22 @@ local function inspect(i, group, value, expected)
   return value
 end
 
-local groups, fields, tags, news, ends, at, last = {}, {}, {}, {}, {}, 1, 0
-for lane = 1, #KEYS do
+local groups, fields, versions, news, ends, pages, at, last = {}, {}, {}, {}, {}, {}, 1, 0
+for hash = 1, #KEYS do
   local count
   count, at = take('<I4', plan, at)
   for i = last + 1, last + count do
-    groups[i], fields[i], tags[i], news[i], at = take('<I4c12dI4c0', plan, at)
+    groups[i], fields[i], versions[i], news[i], at = take('<I2c12dI4c0', plan, at)
   end
-  local found = count > 0 and call('HMGET', KEYS[lane], unpack(fields, last + 1, last + count))
+  pages[hash], at = take('<I4c0', plan, at)
+  local found = count > 0 and call('HMGET', KEYS[hash], unpack(fields, last + 1, last + count))
   for i = last + 1, last + count do
     local value = found[i - last]
-    if value and take('<d', value) ~= tags[i] then value = inspect(i, groups[i], value, tags[i]) end
+    if value and take('<d', value) ~= versions[i] then value = inspect(i, groups[i], value, versions[i]) end
     values[i] = value
   end
   last = last + count
-  ends[lane] = last
+  ends[hash] = last
 end
 
 local outcomes = {'+'}
@@ -95,7 +102,7 @@ for group, trouble in pairs(troubles) do
   trouble.mode = mode
   if trouble.is_stale or mode == 'h' or mode ~= 'r' and trouble.must_yield then
     trouble.letter = mode ~= 'r' and trouble.is_wanted and 'b' or mode == 'h' and 'h' or 's'
-    outcomes[#outcomes + 1] = struct.pack('<I4c1', group, trouble.letter)
+    outcomes[#outcomes + 1] = struct.pack('<I2c1', group, trouble.letter)
   end
 end
 
@@ -109,7 +116,7 @@ local function resolve(i, trouble)
   if not joins and (not turn or turn == MINE and new ~= '') then return new end
   if not now then read_clock() end
   if joins and letter ~= 'b' and (not turn or turn == MINE) then
-    my_hold = my_hold or struct.pack(TURN, 0, me, now + turn_ms, NOBODY, 0, 0)
+    my_hold = my_hold or struct.pack(TURN, 0, me, now + TURN_MS, NOBODY, 0, 0)
     return my_hold .. (values[i] or '')
   end
 
@@ -119,9 +126,9 @@ local function resolve(i, trouble)
   if turn.holder == me then turn.holder = NOBODY end
   if turn.waiter == me then turn.waiter = NOBODY end
   if joins and letter ~= 'b' then
-    turn.holder, turn.held_until = me, now + turn_ms
+    turn.holder, turn.held_until = me, now + TURN_MS
   elseif joins and not is_behind_waiter(turn) then
-    turn.waiter, turn.waits_until, turn.ticket = me, now + turn_ms, ticket
+    turn.waiter, turn.waits_until, turn.ticket = me, now + TURN_MS, ticket
   end
   local value = new ~= '' and new or values[i]
   if value and turn.holder == NOBODY and turn.waiter == NOBODY then return value end
@@ -129,14 +136,26 @@ local function resolve(i, trouble)
 end
 
 reply[1] = table.concat(outcomes)
-local writes, size = {me, receipt_head .. reply[1]}, 2
-for lane = 1, #KEYS do
-  for i = (ends[lane - 1] or 0) + 1, ends[lane] do
+local writes, size = {me, stamp .. reply[1]}, 2
+for hash = 1, #KEYS do
+  for i = (ends[hash - 1] or 0) + 1, ends[hash] do
     local trouble = troubles[groups[i]]
     local new = trouble and resolve(i, trouble) or news[i]
     if new ~= '' then writes[size + 1], writes[size + 2], size = fields[i], new, size + 2 end
   end
-  if size > 0 then call('HSET', KEYS[lane], unpack(writes, 1, size)) end
+  local page_at = 1
+  while page_at < #pages[hash] do
+    local group, field, page
+    group, field, page, page_at = take(PAGE, pages[hash], page_at)
+    if not (troubles[group] and troubles[group].letter) then
+      writes[size + 1], writes[size + 2], size = field, page, size + 2
+    end
+    if size >= MOST_WORDS then
+      call('HSET', KEYS[hash], unpack(writes, 1, size))
+      size = 0
+    end
+  end
+  if size > 0 then call('HSET', KEYS[hash], unpack(writes, 1, size)) end
   size = 0
 end
 return reply

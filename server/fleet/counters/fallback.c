@@ -3,6 +3,8 @@
 #include "base/memory.h"
 #include "fleet/counters/value.h"
 
+#define MAX_DEGRADED_WAIT_MS 2000
+
 /* A transaction on backlogs, on behalf of one on counters or of one change. */
 struct on_backlogs {
     struct transaction transaction;
@@ -21,7 +23,8 @@ static struct backlog open_backlog(struct on_backlogs *on_backlogs, const struct
     struct backlog backlog;
     if (!backlog_read(&on_backlogs->arena, cell->state.bytes, &backlog)) {
         struct state known =
-            value_open(counters_copy(fleet->cache, &cell->key, &on_backlogs->arena), now.steady_ms);
+            value_open(counters_copy(fleet->cache, &cell->key, cell->class, &on_backlogs->arena),
+                       now.steady_ms);
         backlog =
             (struct backlog){.replica_count = fleet->replica_count, .base = known, .view = known};
     }
@@ -37,17 +40,19 @@ static void apply_fallback(struct transaction *transaction, struct instant local
     struct transaction *inner = on_backlogs->inner;
     struct instant now = fleet_now(on_backlogs->fleet);
     /* Each replica then gets its share of what is left, and of what comes back. */
-    inner->doubt = (struct doubt){"Valkey is slow or away", on_backlogs->fleet->replica_count,
-                                  on_backlogs->fleet->refuses_in_doubt};
+    inner->doubt =
+        (struct doubt){"Valkey is slow or away", on_backlogs->fleet->replica_count,
+                       on_backlogs->fleet->settings.refuses_in_doubt, MAX_DEGRADED_WAIT_MS};
     struct backlog *backlogs = ARENA_NEW(&on_backlogs->arena, struct backlog, inner->count);
     for (size_t i = 0; i < inner->count; i++) {
-        struct cell *cell = &inner->cells[i];
         backlogs[i] = open_backlog(on_backlogs, &transaction->cells[i], now);
         backlog_rescale(&on_backlogs->arena, &backlogs[i], inner->doubt.cost_factor, now);
-        *cell = transaction->cells[i];
-        cell->state = state_at(backlogs[i].view, now.steady_ms);
+        inner->cells[i] = transaction->cells[i];
+        now = backlog_time(&backlogs[i], now);
     }
-    inner->apply(inner, now);
+    for (size_t i = 0; i < inner->count; i++)
+        inner->cells[i].state = state_at(backlogs[i].view, now.steady_ms);
+    transaction_apply(inner, now);
     for (size_t i = 0; i < inner->count; i++) {
         if (!inner->cells[i].edit.is_made)
             continue;
@@ -55,6 +60,10 @@ static void apply_fallback(struct transaction *transaction, struct instant local
             state_edited(&on_backlogs->arena, inner->cells[i].state, &inner->cells[i].edit);
         transaction->cells[i].edit = backlog_write(&on_backlogs->arena, &backlogs[i], now, local);
     }
+    for (size_t i = 0; i < inner->event_count; i++)
+        transaction_add_event(transaction, &on_backlogs->arena,
+                              &transaction->cells[inner->events[i].about - inner->cells],
+                              inner->events[i].bytes);
 }
 
 static void run(struct fallback *fallback, struct on_backlogs *on_backlogs)
@@ -80,9 +89,10 @@ bool fallback_is_in_grace(const struct fleet *fleet, const struct transaction *t
     struct arena arena = {0};
     bool has_backlog = false;
     for (size_t i = 0; !has_backlog && i < transaction->count; i++)
-        has_backlog =
-            fleet_is_in_grace(fleet, value_lane(&transaction->cells[i].key)) &&
-            counters_copy(fleet->local->counters, &transaction->cells[i].key, &arena).bytes.size;
+        has_backlog = fleet_is_in_grace(fleet, value_lane(&transaction->cells[i].key)) &&
+                      counters_copy(fleet->local->counters, &transaction->cells[i].key,
+                                    transaction->cells[i].class, &arena)
+                          .bytes.size;
     arena_free(&arena);
     return has_backlog;
 }

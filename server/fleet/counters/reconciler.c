@@ -38,6 +38,7 @@ static void pay(struct transaction *transaction, struct instant now)
     struct payment *payment = CONTAINER_OF(transaction, struct payment, transaction);
     payment->cell.edit = backlog_pay(&payment->round->arena, &payment->backlog, payment->cell.state,
                                      payment->amount, now);
+    payment->cell.charged = payment->backlog.algorithm ? payment->amount : 0;
 }
 
 static void add_payment(struct round *round, const struct counter_key *key,
@@ -54,16 +55,7 @@ static void add_payment(struct round *round, const struct counter_key *key,
     *ARENA_PUSH(&round->arena, round->payments, round->count) = payment;
 }
 
-static void add_backlog(void *context, const struct counter_key *key, enum counter_class class,
-                        struct state state)
-{
-    struct round *round = context;
-    struct backlog backlog;
-    if (backlog_read(&round->arena, arena_copy(&round->arena, state.bytes), &backlog))
-        add_payment(round, key, class, backlog);
-}
-
-/* As bytes to be stored unless there are any, which is how an answer is settled. */
+/* As bytes to be stored unless there are any, which is how an answer is paid. */
 static void add_counter(void *context, const struct counter_key *key, enum counter_class class,
                         struct state state)
 {
@@ -72,18 +64,25 @@ static void add_counter(void *context, const struct counter_key *key, enum count
     add_payment(round, key, class, (struct backlog){.view = state});
 }
 
+static void add_backlog(void *context, const struct counter_key *key, enum counter_class class,
+                        struct state state)
+{
+    struct round *round = context;
+    struct backlog backlog;
+    if (class_traits[class].role == ROLE_EVENT)
+        add_counter(round, key, class, state);
+    else if (backlog_read(&round->arena, arena_copy(&round->arena, state.bytes), &backlog))
+        add_payment(round, key, class, backlog);
+}
+
 /* Pays what the next shards owe. Free the round's arena afterwards. */
 static void run_round(struct round *round, size_t *next_shard, table_visit_fn *add)
 {
     struct reconciler *reconciler = round->reconciler;
     struct fleet *fleet = reconciler->fallback.fleet;
     round->now = fleet_now(fleet);
-    while (*next_shard < SHARD_COUNT && round->count < PAYMENTS_AT_ONCE) {
-        struct shard *shard = &fleet->local->counters->shards[(*next_shard)++];
-        pthread_mutex_lock(&shard->lock);
-        table_visit(&shard->table, add, round);
-        pthread_mutex_unlock(&shard->lock);
-    }
+    while (*next_shard < SHARD_COUNT && round->count < PAYMENTS_AT_ONCE)
+        shard_visit(&fleet->local->counters->shards[(*next_shard)++], add, round);
     for (size_t i = 0; i < round->count; i++)
         if (round->payments[i]->amount)
             store_submit(reconciler->shared, &round->payments[i]->transaction);
@@ -101,6 +100,8 @@ static bool note_paid(void *context, struct arena *arena, struct backlog *backlo
 {
     const struct payment *payment = context;
     const struct round *round = payment->round;
+    if (cell_role(&payment->cell) == ROLE_EVENT)
+        return false;
     if (state_equal(backlog->base, payment->backlog.base) &&
         backlog->replica_count == payment->backlog.replica_count)
         backlog->base = payment->backlog.view;

@@ -1,4 +1,5 @@
-/* Charges in Valkey what is on this replica's backlogs. For one thread, which may wait. */
+/* Charges in Valkey what is on this replica's backlogs, and hands in the events that go with them.
+ * For one thread, which may wait. */
 #pragma once
 
 #include "fleet/counters/fallback.h"

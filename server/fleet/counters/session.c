@@ -1,229 +1,330 @@
 #include "fleet/counters/session.h"
 
 #include "base/memory.h"
-#include "base/random.h"
+#include "base/timestamp.h"
 #include "fleet/counters/commit.h"
+#include "fleet/counters/listing.h"
+#include "fleet/counters/queue.h"
+#include "fleet/counters/value.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* Valkey takes a millisecond or two for this, so a busy replica does not make it look slow. */
 #define MAX_BATCH_WEIGHT 600
-/* Nor does the time count that a sound Valkey needs for the work. */
-#define FAIR_NS_PER_WEIGHT 10000
+#define MAX_BATCH_CALLS_IN_FLIGHT 4096
+#define BLOCKED_BATCHES_BEFORE_PAUSE 8
+/* After this, a batch that a slow shard holds up no longer holds up the other shards' calls. */
+#define MIN_SET_ASIDE_NS (20ULL * NS_PER_MS)
+#define POLL_NS NS_PER_MS
+#define LATE_REPLY_WAIT_NS (100ULL * NS_PER_MS)
 /* For a replica's own threads, and for the links to a small cluster. */
 #define TASK_DESCRIPTORS 56
 #define LINKS_PER_SESSION 8
-#define BLOCKED_BATCHES_BEFORE_PAUSE 8
-#define LATE_REPLY_WAIT_NS (100ULL * NS_PER_MS)
 
 struct fleet_session {
     struct store_session base;
+    struct fleet *fleet;
     struct committer committer;
     struct fallback fallback;
-    uint64_t timeout_ns;
+
     struct blocking *blocking; /* if the loop is its own */
-    uv_loop_t *loop;
+    struct store_loop loop;
     uv_prepare_t prepare;
     uv_timer_t timer;
-    void (*on_answers)(void *context);
-    void *context;
 
-    TAILQ_HEAD(, pending) calls; /* the oldest first */
+    struct queue queue;
+    struct availability availability;
     bool has_answered;
     /* Of the calls that arrive in this turn of the loop; 0 until the first. */
     uint64_t arrived_ms;
-    uint64_t arrived_wait_ns;
+    uint64_t arrived_ns;
 
-    struct batch *current; /* in flight, or NULL */
-    struct batch *next;
     LIST_HEAD(, batch)
-    abandoned; /* their calls are answered, but Valkey has yet to say what it did */
-    uint64_t sent_ns;
-    uint64_t sent_idle_ns;
-    uint64_t excused_ns;
+    in_flight;             /* no two in one partition, which keeps one outcome for each sender */
+    struct batch *awaited; /* the latest of them, until it is answered or set aside */
+    struct batch *next;
+    uint64_t last_check_ns;
     unsigned blocked_batches;
     uint64_t paused_until_ns;
 };
 
-/* The clock of waiting. It stands still while this thread works, since its own backlog is no reason
- * to give up exactness. */
-static uint64_t waited_ns(const struct fleet_session *session)
+static struct fleet_session *own_session(struct store_session *session)
 {
-    return uv_metrics_idle_time(session->loop) - session->excused_ns;
+    return CONTAINER_OF(session, struct fleet_session, base);
 }
 
-static uint64_t time_left_ns(const struct fleet_session *session, const struct pending *call,
-                             uint64_t now_waited_ns)
+static void note_load(struct fleet_session *session, uint64_t now_ns)
 {
-    uint64_t spent_ns = now_waited_ns - MIN(now_waited_ns, call->waited_from_ns);
-    return session->timeout_ns - MIN(session->timeout_ns, spent_ns);
+    session->base.is_overloaded =
+        queue_is_overloaded(&session->queue, &session->availability, now_ns);
+    if (session->base.is_overloaded)
+        session->fleet->last_overload_ns = now_ns;
 }
 
 static void submit(struct store_session *base, struct transaction *transaction)
 {
-    struct fleet_session *session = CONTAINER_OF(base, struct fleet_session, base);
+    struct fleet_session *session = own_session(base);
     if (!transaction->count) {
         store_submit(session->fallback.local, transaction);
         return;
     }
-    if (!session->arrived_ms) {
-        session->arrived_ms = fleet_now(session->fallback.fleet).wall_ms;
-        session->arrived_wait_ns = waited_ns(session);
+    if (!session->arrived_ns) {
+        session->arrived_ms = fleet_now(session->fleet).wall_ms;
+        session->arrived_ns = uv_hrtime();
     }
-    for (size_t i = 0; i < transaction->count; i++) {
-        const struct counter_key *key = &transaction->cells[i].key;
-        table_prefetch(&counters_shard(session->fallback.fleet->cache, key)->table, key);
-    }
-    struct pending *call = must(malloc(sizeof *call));
-    *call = (struct pending){.transaction = transaction,
-                             .arrived_ms = session->arrived_ms,
-                             .waited_from_ns = session->arrived_wait_ns};
-    TAILQ_INSERT_TAIL(&session->calls, call, link);
+    for (const struct cell *cell = transaction->cells;
+         cell < transaction->cells + transaction->count; cell++)
+        table_prefetch(counters_table(session->fleet->cache, &cell->key, cell->class), &cell->key);
+    queue_add(&session->queue, transaction, session->arrived_ns, session->arrived_ms);
+    note_load(session, session->arrived_ns);
 }
 
 static void finish(struct fleet_session *session, struct pending *call)
 {
     struct transaction *transaction = call->transaction;
-    TAILQ_REMOVE(&session->calls, call, link);
-    free(call);
+    assert(!call->batch);
+    queue_remove(&session->queue, call);
     session->has_answered = true;
     if (transaction->done)
         transaction->done(transaction);
 }
 
-/* `lanes` are those to blame. */
-static void give_up(struct fleet_session *session, struct pending *call, uint64_t lanes)
+static bool has_role(const struct transaction *transaction, enum cell_role role)
 {
-    if (call->transaction->needs_certainty) {
-        call->transaction->failure = "Valkey cannot be used just now";
+    for (size_t i = 0; i < transaction->count; i++)
+        if (cell_role(&transaction->cells[i]) == role)
+            return true;
+    return false;
+}
+
+static bool can_fall_back(const struct transaction *transaction)
+{
+    return !transaction->needs_certainty && !has_role(transaction, ROLE_RECORD) &&
+           !has_role(transaction, ROLE_EVENT);
+}
+
+/* `partitions` are those to blame. */
+static void give_up(struct fleet_session *session, struct pending *call, enum fate fate,
+                    uint64_t partitions)
+{
+    static const char *const failures[] = {
+        [FATE_FALL_BACK] = "Valkey cannot be used just now",
+        [FATE_SHED] = OVERLOADED,
+        [FATE_DROP] = "the call was cancelled",
+    };
+    struct transaction *transaction = call->transaction;
+    bool falls_back = fate == FATE_FALL_BACK && can_fall_back(transaction);
+    /* A retry would get the answer that goes with the charge. */
+    if (call->batch)
+        batch_release(call, !falls_back && has_role(transaction, ROLE_ANSWER));
+    if (falls_back) {
+        fleet_note_fallback(session->fleet, partitions);
+        fallback_run(&session->fallback, transaction);
     } else {
-        bool is_all = lanes && !valkey_is_cluster(session->committer.client);
-        fleet_note_fallback(session->fallback.fleet, is_all ? UINT64_MAX : lanes);
-        fallback_run(&session->fallback, call->transaction);
+        transaction->failure = failures[fate];
     }
     finish(session, call);
 }
 
-/* Ends the batch in flight, whether or not all of it is answered. */
-static void conclude(struct fleet_session *session)
+static uint64_t partitions_of(const struct fleet_session *session,
+                              const struct transaction *transaction)
 {
-    struct batch *batch = session->current;
-    uint64_t owing = batch->unanswered_count ? commits_inquire(&session->committer, batch) : 0;
-    bool is_all_blocked = true;
-    for (struct pending *call = TAILQ_FIRST(&session->calls), *later; call; call = later) {
+    if (!valkey_is_cluster(session->committer.client))
+        return 1ULL << HOME_LANE;
+    uint64_t partitions = 0;
+    for (const struct cell *cell = transaction->cells;
+         cell < transaction->cells + transaction->count; cell++) {
+        partitions |= 1ULL << value_lane(&cell->key);
+        if (cell->class == COUNTER_STRANGER && cell->overflow_key &&
+            !counters_can_add(session->fleet->cache, cell->class))
+            partitions |= 1ULL << value_lane(cell->overflow_key);
+    }
+    return partitions;
+}
+
+/* Returns whether the call is still waiting. */
+static bool check_call(struct fleet_session *session, struct pending *call, uint64_t partitions,
+                       uint64_t now_ns)
+{
+    const struct availability *availability = &session->availability;
+    enum fate fate = queue_fate(&session->queue, call, partitions, availability, now_ns);
+    if (fate != FATE_WAIT)
+        give_up(session, call, fate, partitions & (availability->away | availability->closed));
+    return fate == FATE_WAIT;
+}
+
+static void check_calls(struct fleet_session *session, uint64_t now_ns)
+{
+    uint64_t first_due_ns = UINT64_MAX;
+    for (struct pending *call = TAILQ_FIRST(&session->queue.calls), *later; call; call = later) {
         later = TAILQ_NEXT(call, link);
-        struct group *group = call->entry ? call->entry->group : NULL;
-        if (!group)
+        uint64_t partitions =
+            call->batch ? group_of(call)->partitions : partitions_of(session, call->transaction);
+        if (check_call(session, call, partitions, now_ns))
+            first_due_ns = MIN(first_due_ns, call->due_ns);
+    }
+    session->queue.first_due_ns = first_due_ns;
+    session->last_check_ns = now_ns;
+}
+
+/* Ends or readies again the calls whose groups are answered. */
+static void conclude(struct fleet_session *session, struct batch *batch, uint64_t now_ns)
+{
+    bool is_all_blocked = true;
+    size_t done_count = 0;
+    for (size_t i = 0; i < batch->call_count; i++) {
+        struct pending *call = batch->calls[i];
+        if (!call || group_of(call)->unanswered_count)
             continue;
-        is_all_blocked &= group->is_blocked;
-        if (group->unanswered_count) {
-            give_up(session, call, owing);
-        } else if (group_is_done(group)) {
-            group->is_accepted = true;
+        is_all_blocked &= group_of(call)->is_blocked;
+        if (group_is_done(batch, group_of(call))) {
+            done_count++;
+            batch_release(call, true);
             finish(session, call);
         } else {
-            if (group->done_count)
-                batch_note_half_done(batch, call);
             batch_carry_over(session->next, call);
-            call->entry = NULL;
         }
     }
+    if (batch != session->awaited)
+        return;
+    session->awaited = NULL;
+    bool was_full = batch->weight >= MAX_BATCH_WEIGHT || batch->call_count >= MAX_BATCH_WEIGHT;
+    if (batch->commits || was_full)
+        queue_note_batch(&session->queue, now_ns - batch->begun_ns, was_full, done_count);
     session->blocked_batches = is_all_blocked ? session->blocked_batches + 1 : 0;
     if (session->blocked_batches >= BLOCKED_BATCHES_BEFORE_PAUSE)
-        session->paused_until_ns = uv_hrtime() + NS_PER_MS / 2;
-    session->current = NULL;
-    LIST_INSERT_HEAD(&session->abandoned, batch, link);
+        session->paused_until_ns = now_ns + NS_PER_MS / 2;
 }
 
-/* Returns a bit for each lane that still owes a reply to an abandoned batch. */
-static uint64_t tend_abandoned(struct fleet_session *session)
+/* Returns a bit for each partition that still owes a reply. */
+static uint64_t conclude_answered(struct fleet_session *session, uint64_t now_ns)
 {
-    uint64_t lanes = 0;
-    for (struct batch *batch = LIST_FIRST(&session->abandoned), *other; batch; batch = other) {
+    uint64_t owing = 0;
+    for (struct batch *batch = LIST_FIRST(&session->in_flight), *other; batch; batch = other) {
         other = LIST_NEXT(batch, link);
         if (batch->unanswered_count) {
-            lanes |= commits_inquire(&session->committer, batch);
-        } else {
-            LIST_REMOVE(batch, link);
-            batch_free(batch, &session->fallback);
+            owing |= commits_inquire(&session->committer, batch);
+            continue;
         }
+        conclude(session, batch, now_ns);
+        LIST_REMOVE(batch, link);
+        batch_free(batch, &session->fallback);
     }
-    return lanes;
+    return owing;
 }
 
-/* A lane has one receipt, so it takes no commit while the last one's fate is open. */
-static uint64_t closed_lanes(struct fleet_session *session)
+/* Returns whether any partition is open. */
+static bool update_availability(struct fleet_session *session, uint64_t owing, uint64_t now_ns)
 {
     const struct valkey *client = session->committer.client;
-    uint64_t owing = tend_abandoned(session);
-    uint64_t lanes = owing;
-    for (unsigned lane = 0; lane < (valkey_is_cluster(client) ? LANE_COUNT : 1); lane++)
-        if (!valkey_is_reachable(client, lane) ||
-            (owing && valkey_silence_ms(client, lane) * NS_PER_MS >= session->timeout_ns))
-            lanes |= 1ULL << lane;
-    return lanes;
-}
-
-static bool needs_any(const struct fleet_session *session, const struct transaction *transaction,
-                      uint64_t lanes)
-{
-    for (size_t i = 0; lanes && i < transaction->count; i++) {
-        const struct cell *cell = &transaction->cells[i];
-        if (lanes >> commit_lane(&session->committer, &cell->key) & 1 ||
-            (cell->class == COUNTER_STRANGER && cell->overflow_key &&
-             lanes >> commit_lane(&session->committer, cell->overflow_key) & 1))
-            return true;
+    struct availability *availability = &session->availability;
+    uint64_t away = 0, closed = owing;
+    for (unsigned i = 0; i < partition_count(client); i++) {
+        const struct partition *partition = &session->fleet->partitions[i];
+        if (!valkey_is_reachable(client, i) || partition->is_away || partition->is_full)
+            away |= 1ULL << i;
+        else if (session->fleet->replica_id &&
+                 partition->verified_ns <=
+                     MAX(valkey_connected_at_ns(client, i), partition->doubted_ns))
+            closed |= 1ULL << i;
+        if ((closed & ~availability->closed) >> i & 1)
+            availability->closed_since_ns[i] = now_ns;
     }
-    return false;
+    availability->away = away;
+    availability->closed = closed;
+    return (away | closed) != (1ULL << partition_count(client)) - 1;
 }
 
-static void begin_batch(struct fleet_session *session)
+static void admit_calls(struct fleet_session *session, struct batch *batch, uint64_t now_ns)
 {
-    struct fleet *fleet = session->fallback.fleet;
-    struct batch *batch = session->current = session->next;
-    session->next = must(calloc(1, sizeof *batch));
-    batch->now = fleet_now(fleet);
-    uint64_t closed = closed_lanes(session);
-    uint64_t now_waited_ns = waited_ns(session);
-    bool may_be_in_grace = fleet_has_fallen_back_lately(fleet);
-    for (struct pending *call = TAILQ_FIRST(&session->calls), *later;
-         call && (batch->weight < MAX_BATCH_WEIGHT || closed); call = later) {
+    struct fleet *fleet = session->fleet;
+    bool may_be_in_grace = was_lately(fleet->last_fallback_ns);
+    for (struct pending *call = TAILQ_FIRST(&session->queue.calls), *later;
+         call && batch->weight < MAX_BATCH_WEIGHT && batch->call_count < MAX_BATCH_CALLS_IN_FLIGHT;
+         call = later) {
         later = TAILQ_NEXT(call, link);
         struct transaction *transaction = call->transaction;
-        /* A batch ends with the time of its oldest call, so that must have some left. */
-        if (needs_any(session, transaction, closed) ||
-            time_left_ns(session, call, now_waited_ns) < session->timeout_ns / 4) {
-            give_up(session, call, closed);
-        } else if (may_be_in_grace && !transaction->needs_certainty &&
-                   fallback_is_in_grace(fleet, transaction)) {
+        uint64_t partitions = partitions_of(session, transaction);
+        if (call->batch || !check_call(session, call, partitions, now_ns) ||
+            partitions & session->availability.closed)
+            continue;
+        if (may_be_in_grace && can_fall_back(transaction) &&
+            fallback_is_in_grace(fleet, transaction)) {
             fallback_run(&session->fallback, transaction);
             finish(session, call);
-        } else if (batch->weight < MAX_BATCH_WEIGHT) {
+        } else {
             batch_admit(batch, fleet, call);
         }
     }
-    batch_make_groups(batch);
-    const struct pending *oldest = TAILQ_FIRST(&session->calls);
-    for (const struct pending *call = oldest; call; call = TAILQ_NEXT(call, link))
-        if (call->entry)
-            batch_count_in(call);
-    /* The sender breaks ties, so that two never wait for each other. */
-    commits_send(&session->committer, batch,
-                 oldest ? oldest->arrived_ms << 10 | session->committer.id >> 54 : 0);
-    session->sent_ns = uv_hrtime();
-    session->sent_idle_ns = uv_metrics_idle_time(session->loop);
 }
 
-/* How much longer the batch in flight may take. */
-static uint64_t batch_time_left_ns(struct fleet_session *session)
+/* False if no call could go. */
+static bool begin_batch(struct fleet_session *session, uint64_t now_ns)
 {
-    uint64_t owing = commits_inquire(&session->committer, session->current);
-    uint64_t reachable = 0;
-    for (uint64_t rest = owing; rest && !reachable; rest &= rest - 1)
-        reachable = valkey_is_reachable(session->committer.client, (unsigned)__builtin_ctzll(rest));
-    uint64_t silence_ns = MIN(uv_hrtime() - session->sent_ns, session->timeout_ns);
-    uint64_t left_ns = time_left_ns(session, TAILQ_FIRST(&session->calls), waited_ns(session));
-    return reachable ? MIN(left_ns, session->timeout_ns - silence_ns) : 0;
+    struct batch *batch = session->next;
+    session->next = must(calloc(1, sizeof *batch));
+    batch->begun_ns = now_ns;
+    batch->now = fleet_now(session->fleet);
+    /* The sender breaks ties, so that no two versions or tickets are alike. */
+    uint64_t sender = session->committer.id % ORDERS_PER_MS;
+    batch->least_version = FIRST_VERSION + (double)(batch->now.wall_ms * ORDERS_PER_MS + sender);
+    admit_calls(session, batch, now_ns);
+    if (!batch->call_count) {
+        bool has_deferred = batch->weight > 0;
+        batch_free(batch, &session->fallback);
+        return has_deferred;
+    }
+    batch_make_groups(batch);
+    commits_send(&session->committer, batch, batch->calls[0]->arrived_ms * ORDERS_PER_MS + sender);
+    LIST_INSERT_HEAD(&session->in_flight, batch, link);
+    session->awaited = batch;
+    return true;
+}
+
+static uint64_t set_aside_at_ns(const struct fleet_session *session)
+{
+    if (!session->awaited || !valkey_is_cluster(session->committer.client))
+        return UINT64_MAX;
+    return session->awaited->begun_ns + MAX(MIN_SET_ASIDE_NS, 4 * session->queue.batch_ns);
+}
+
+static uint64_t next_check_ns(const struct fleet_session *session)
+{
+    const struct availability *availability = &session->availability;
+    if (availability->away && !valkey_is_cluster(session->committer.client))
+        return 0;
+    return MAX(availability->away ? 0 : queue_next_due_ns(&session->queue, availability),
+               session->last_check_ns + POLL_NS);
+}
+
+/* Does all that can be done now. Returns when it has more to do, unless a reply comes first. */
+static uint64_t advance(struct fleet_session *session)
+{
+    for (bool has_read = false;;) {
+        uint64_t now_ns = uv_hrtime();
+        uint64_t owing = conclude_answered(session, now_ns);
+        bool is_any_open = update_availability(session, owing, now_ns);
+        note_load(session, now_ns);
+        if (!session->queue.count)
+            return UINT64_MAX;
+        bool is_check_due = now_ns >= next_check_ns(session);
+        if (is_check_due && owing && !has_read) {
+            /* This thread may be the one that was slow. */
+            valkey_read(session->committer.client);
+            has_read = true;
+        } else if (is_check_due) {
+            check_calls(session, now_ns);
+            has_read = false;
+        } else if (now_ns >= set_aside_at_ns(session)) {
+            conclude(session, session->awaited, now_ns);
+        } else if (session->awaited) {
+            return MIN(next_check_ns(session), set_aside_at_ns(session));
+        } else if (!is_any_open || session->paused_until_ns > now_ns ||
+                   !begin_batch(session, now_ns)) {
+            return session->queue.count ? now_ns + POLL_NS : UINT64_MAX;
+        }
+    }
 }
 
 static void on_timer(uv_timer_t *timer)
@@ -232,50 +333,24 @@ static void on_timer(uv_timer_t *timer)
         uv_stop(timer->loop);
 }
 
-/* Does all that can be done now. Returns how long it may then sleep, or 0 for as long as it likes.
- */
-static uint64_t advance(struct fleet_session *session)
-{
-    for (;;) {
-        struct batch *batch = session->current;
-        if (batch && batch->unanswered_count) {
-            uint64_t left_ns = batch_time_left_ns(session);
-            if (left_ns)
-                return left_ns;
-            valkey_read(session->committer.client);
-        }
-        if (batch) {
-            uint64_t idle_ns = uv_metrics_idle_time(session->loop) - session->sent_idle_ns;
-            if (!batch->unanswered_count)
-                session->excused_ns += MIN(idle_ns, batch->weight * FAIR_NS_PER_WEIGHT);
-            conclude(session);
-        }
-        if (TAILQ_EMPTY(&session->calls)) {
-            tend_abandoned(session);
-            return 0;
-        }
-        if (session->paused_until_ns > uv_hrtime())
-            return NS_PER_MS;
-        begin_batch(session);
-    }
-}
-
 static void pump(struct fleet_session *session)
 {
-    uint64_t sleep_ns = advance(session);
+    uint64_t wake_ns = advance(session);
     /* Answering may bring more calls: those that a client had sent behind them. */
-    while (session->has_answered && session->on_answers) {
+    while (session->has_answered && session->loop.on_done) {
         session->has_answered = false;
-        session->on_answers(session->context);
-        sleep_ns = advance(session);
+        session->arrived_ns = 0;
+        session->loop.on_done(session->loop.context);
+        wake_ns = advance(session);
     }
-    session->arrived_ms = 0;
-    if (!sleep_ns) {
+    session->arrived_ns = 0;
+    if (wake_ns == UINT64_MAX) {
         uv_timer_stop(&session->timer);
         return;
     }
-    uv_update_time(session->loop);
-    uv_timer_start(&session->timer, on_timer, (sleep_ns + NS_PER_MS - 1) / NS_PER_MS, 0);
+    uv_update_time(session->loop.loop);
+    uint64_t wake_ms = (wake_ns + NS_PER_MS - 1) / NS_PER_MS, now_ms = uv_now(session->loop.loop);
+    uv_timer_start(&session->timer, on_timer, MAX(wake_ms, now_ms + 1) - now_ms, 0);
 }
 
 /* Just before the loop waits, so that one batch carries the calls of all its connections. */
@@ -286,60 +361,59 @@ static void on_prepare(uv_prepare_t *prepare)
 
 static void flush(struct store_session *base)
 {
-    struct fleet_session *session = CONTAINER_OF(base, struct fleet_session, base);
+    struct fleet_session *session = own_session(base);
     store_flush(session->fallback.local);
-    if (!session->blocking || (TAILQ_EMPTY(&session->calls) && LIST_EMPTY(&session->abandoned)))
+    if (!session->blocking || (!session->queue.count && LIST_EMPTY(&session->in_flight)))
         return;
-    if (!session->fallback.fleet->is_away) {
+    if (!session->fleet->is_away) {
         blocking_wake(session->blocking);
         for (uint64_t end_ns = uv_hrtime() + LATE_REPLY_WAIT_NS;
-             tend_abandoned(session) && uv_hrtime() < end_ns;)
-            uv_run(session->loop, UV_RUN_ONCE);
+             conclude_answered(session, uv_hrtime()) && uv_hrtime() < end_ns;)
+            uv_run(session->loop.loop, UV_RUN_ONCE);
     }
-    for (pump(session); !TAILQ_EMPTY(&session->calls); pump(session))
-        uv_run(session->loop, UV_RUN_ONCE);
+    for (pump(session); session->queue.count; pump(session))
+        uv_run(session->loop.loop, UV_RUN_ONCE);
 }
 
-static struct fleet_session *create(struct fleet *fleet, uv_loop_t *loop, struct valkey *client,
-                                    uint64_t timeout_ms)
+static const char *list(struct store_session *base, struct listing *listing)
 {
+    struct fleet_session *session = own_session(base);
+    assert(session->blocking);
+    return listing_scan(listing, session->blocking, fleet_now(session->fleet).steady_ms);
+}
+
+static struct store_session *open_session(struct store *store, const struct store_loop *loop)
+{
+    struct fleet *fleet = CONTAINER_OF(store, struct fleet, store);
+    const struct fleet_settings *settings = &fleet->settings;
     struct fleet_session *session = must(malloc(sizeof *session));
     *session = (struct fleet_session){
-        .base = {.store = &fleet->store},
-        .committer = {fleet, client, .id = random_number()},
+        .base = {.store = store},
+        .fleet = fleet,
         .fallback = fallback_open(fleet),
-        .timeout_ns = timeout_ms * NS_PER_MS,
-        .loop = loop,
         .next = must(calloc(1, sizeof(struct batch))),
     };
-    TAILQ_INIT(&session->calls);
-    uv_loop_configure(loop, UV_METRICS_IDLE_TIME);
-    uv_prepare_init(loop, &session->prepare);
-    uv_timer_init(loop, &session->timer);
+    if (loop) {
+        session->loop = *loop;
+        session->committer = committer_of(
+            fleet, valkey_open(loop->loop, settings->target, fleet_patience_ms(fleet)));
+        if (!fleet->is_away)
+            valkey_await(session->committer.client);
+        queue_init(&session->queue, settings->timeout_ms, settings->follows_deadlines);
+        queue_set_memory(&session->queue, settings->max_queued_bytes);
+    } else {
+        session->blocking = must(malloc(sizeof *session->blocking));
+        blocking_open(session->blocking, settings->target, fleet_patience_ms(fleet));
+        session->loop.loop = &session->blocking->loop;
+        session->committer = committer_of(fleet, session->blocking->client);
+        queue_init(&session->queue, fleet_patience_ms(fleet), false);
+    }
+    uv_prepare_init(session->loop.loop, &session->prepare);
+    uv_timer_init(session->loop.loop, &session->timer);
     session->prepare.data = session->timer.data = session;
-    return session;
-}
-
-static struct fleet_session *open_on_loop(struct fleet *fleet, const struct store_loop *loop)
-{
-    struct valkey *client = valkey_open(loop->loop, fleet->target, fleet_patience_ms(fleet));
-    if (!fleet->is_away)
-        valkey_await(client);
-    struct fleet_session *session = create(fleet, loop->loop, client, fleet->timeout_ms);
-    session->on_answers = loop->on_done;
-    session->context = loop->context;
-    uv_prepare_start(&session->prepare, on_prepare);
-    return session;
-}
-
-static struct fleet_session *open_blocking(struct fleet *fleet)
-{
-    struct blocking *blocking = must(malloc(sizeof *blocking));
-    blocking_open(blocking, fleet->target, fleet_patience_ms(fleet));
-    struct fleet_session *session =
-        create(fleet, &blocking->loop, blocking->client, fleet_patience_ms(fleet));
-    session->blocking = blocking;
-    return session;
+    if (loop)
+        uv_prepare_start(&session->prepare, on_prepare);
+    return &session->base;
 }
 
 static void on_closed(uv_handle_t *handle)
@@ -351,28 +425,21 @@ static void on_closed(uv_handle_t *handle)
         free(session);
 }
 
-static struct store_session *open_session(struct store *store, const struct store_loop *loop)
-{
-    struct fleet *fleet = CONTAINER_OF(store, struct fleet, store);
-    return &(loop ? open_on_loop(fleet, loop) : open_blocking(fleet))->base;
-}
-
 static void close_session(struct store_session *base)
 {
-    struct fleet_session *session = CONTAINER_OF(base, struct fleet_session, base);
-    if (session->current)
-        conclude(session);
-    for (struct pending *call = TAILQ_FIRST(&session->calls), *later; call; call = later) {
-        later = TAILQ_NEXT(call, link);
-        give_up(session, call, 0);
-    }
+    struct fleet_session *session = own_session(base);
+    valkey_read(session->committer.client);
+    conclude_answered(session, uv_hrtime());
+    while (session->queue.count)
+        give_up(session, TAILQ_FIRST(&session->queue.calls), FATE_FALL_BACK, 0);
     valkey_close(session->committer.client);
-    LIST_INSERT_HEAD(&session->abandoned, session->next, link);
-    for (struct batch *batch = LIST_FIRST(&session->abandoned), *other; batch; batch = other) {
+    LIST_INSERT_HEAD(&session->in_flight, session->next, link);
+    for (struct batch *batch = LIST_FIRST(&session->in_flight), *other; batch; batch = other) {
         other = LIST_NEXT(batch, link);
         batch_free(batch, &session->fallback);
     }
     store_close(session->fallback.local);
+
     struct blocking *blocking = session->blocking;
     uv_prepare_stop(&session->prepare);
     uv_close((uv_handle_t *)&session->timer, on_closed);
@@ -385,7 +452,7 @@ static void close_session(struct store_session *base)
 
 struct store *fleet_store(struct fleet *fleet)
 {
-    static const struct store_methods methods = {open_session, close_session, submit, flush};
+    static const struct store_methods methods = {open_session, close_session, submit, flush, list};
     fleet->store.methods = &methods;
     fleet->store.is_remote = true;
     fleet->store.own_descriptors = TASK_DESCRIPTORS;

@@ -2,7 +2,6 @@
 
 #include "base/embed.h"
 #include "base/timestamp.h"
-#include "fleet/counters/value.h"
 
 /* Well past any difference between the replicas' clocks. It also spares a caller who comes back
  * soon a deletion and an insertion. */
@@ -16,21 +15,33 @@ void sweeper_init(struct sweeper *sweeper)
     *sweeper = (struct sweeper){.script = script_of(sweeper_source())};
 }
 
+/* Returns whether that paid. */
+static bool sweep(struct sweeper *sweeper, const struct fleet *fleet, struct blocking *valkey,
+                  unsigned hash)
+{
+    /* Until it is verified, it may be another fleet's, and this replica's clock may be wrong. */
+    const struct partition *partition =
+        &fleet->partitions[partition_of(valkey->client, hash % LANE_COUNT)];
+    if (!partition->verified_ns)
+        return false;
+    struct request request = {hash % LANE_COUNT, .script = &sweeper->script};
+    request_add_number(&request, 1);
+    request_add_hash(&request, hash);
+    request_add_number(&request, sweeper->cursors[hash]);
+    request_add_number(&request, fleet_now(fleet).steady_ms - KEPT_EXPIRED_MS);
+    const redisReply *reply = blocking_call(valkey, &request);
+    if (!reply || !text_to_number(reply_text(reply_at(reply, 0)), &sweeper->cursors[hash]))
+        return false;
+    long long deleted = reply_at(reply, 2)->integer;
+    return deleted && (deleted * 3 >= reply_at(reply, 1)->integer || partition->is_full);
+}
+
 void sweeper_run(struct sweeper *sweeper, const struct fleet *fleet, struct blocking *valkey)
 {
-    for (uint64_t end_ns = uv_hrtime() + MAX_RUN_NS; uv_hrtime() < end_ns;) {
-        unsigned lane = sweeper->next_lane++ % LANE_COUNT;
-        struct request request = {lane, .script = &sweeper->script};
-        request_add_number(&request, 1);
-        request_add_key(&request, lane, VALUES_KEY);
-        request_add_number(&request, sweeper->cursors[lane]);
-        request_add_number(&request, fleet_now(fleet).steady_ms - KEPT_EXPIRED_MS);
-        const redisReply *reply = blocking_call(valkey, &request);
-        if (!reply || !text_to_number(reply_text(reply_at(reply, 0)), &sweeper->cursors[lane]))
-            return;
-        /* A Valkey that answers this but no heartbeat is full, and then any gain is worth it. */
-        long long deleted = reply_at(reply, 2)->integer;
-        if (!deleted || (deleted * 3 < reply_at(reply, 1)->integer && !fleet->is_away))
-            return;
-    }
+    uint64_t end_ns = uv_hrtime() + MAX_RUN_NS;
+    for (unsigned area = 0; area < AREA_COUNT; area++)
+        while (sweep(sweeper, fleet, valkey,
+                     area * LANE_COUNT + sweeper->next_lanes[area]++ % LANE_COUNT) &&
+               uv_hrtime() < end_ns)
+            continue;
 }

@@ -2,12 +2,12 @@
  */
 #pragma once
 
-#include "fleet/membership/fleet.h"
+#include "fleet/counters/value.h"
 
 struct sweeper {
     struct script script;
-    unsigned next_lane;
-    uint64_t cursors[LANE_COUNT];
+    unsigned next_lanes[AREA_COUNT];
+    uint64_t cursors[HASH_COUNT];
 };
 
 void sweeper_init(struct sweeper *sweeper);

@@ -1,14 +1,31 @@
--- Deletes the expired values among a lane's next few. commit.lua has their form.
--- KEYS  the lane
+-- Deletes the expired values among a hash's next few, and the pages that no value has. commit.lua has
+-- their form.
+-- KEYS  the hash
 -- ARGV  HSCAN's cursor, and the steady time before which they expired
--- Returns the next cursor, how many values it saw, and how many it deleted.
-local TURN_BYTES = 48
-local page, before, expired = redis.call('HSCAN', KEYS[1], ARGV[1], 'COUNT', 200), tonumber(ARGV[2]), {}
-local fields = page[2]
-for i = 1, #fields, 2 do
-  local value = fields[i + 1]
+-- Returns the next cursor, how many fields it saw, and how many it deleted.
+local TURN_BYTES, PAGE_FIELD_BYTES, FIRST_VERSION = 48, 14, 2
+local scan, before, unused = redis.call('HSCAN', KEYS[1], ARGV[1], 'COUNT', 200), tonumber(ARGV[2]), {}
+
+-- Nil if it has expired, else its number of pages.
+local function page_count(value)
   local start = struct.unpack('<d', value) == 0 and TURN_BYTES or 0
-  if #value == start or struct.unpack('<I6', value, start + 9) < before then expired[#expired + 1] = fields[i] end
+  if #value == start then return nil end
+  local version, kept_until = struct.unpack('<dI6', value, start + 1)
+  if kept_until < before then return nil end
+  return version >= FIRST_VERSION and struct.unpack('<I2', value, start + 15) or 0
 end
-if #expired > 0 then redis.call('HDEL', KEYS[1], unpack(expired)) end
-return {page[1], #fields / 2, #expired}
+
+local fields = scan[2]
+for i = 1, #fields, 2 do
+  local is_used
+  if #fields[i] == PAGE_FIELD_BYTES then
+    local name, number = struct.unpack('<c12I2', fields[i])
+    local value = redis.call('HGET', KEYS[1], name)
+    is_used = number < (value and page_count(value) or 0)
+  else
+    is_used = page_count(fields[i + 1])
+  end
+  if not is_used then unused[#unused + 1] = fields[i] end
+end
+if #unused > 0 then redis.call('HDEL', KEYS[1], unpack(unused)) end
+return {scan[1], #fields / 2, #unused}

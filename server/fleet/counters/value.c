@@ -4,72 +4,143 @@
 #include "base/hash.h"
 #include "base/memory.h"
 
-#define HEAD_BYTES (VALUE_TAG_BYTES + EXPIRY_BYTES)
+#include <assert.h>
+
 #define TURN_BYTES 48
-/* The script reads tags as doubles, so each has to be an ordinary one. */
-#define MISSING_TAG (1ULL << 62)
-#define TAG_OF(hash) (((hash) & ~MISSING_TAG) | 1ULL << 61)
+#define CHECKSUM_OF_PAGES_BYTES 4
+#define MAX_UNPAGED_BYTES (2UL * PAGE_BYTES)
 
 unsigned value_lane(const struct counter_key *key)
 {
     return key->bytes[0] % LANE_COUNT;
 }
 
+unsigned value_hash(const struct cell *cell)
+{
+    return class_traits[cell->class].area * LANE_COUNT + value_lane(&cell->key);
+}
+
+void request_add_hash(struct request *request, unsigned hash)
+{
+    static const struct text names[AREA_COUNT] = {TEXT_INIT("counters"), TEXT_INIT("records"),
+                                                  TEXT_INIT("events")};
+    request_add_key(request, hash % LANE_COUNT, names[hash / LANE_COUNT]);
+}
+
+double value_version(struct state value)
+{
+    return value.bytes.size ? load_double(value.bytes.data) : NO_VERSION;
+}
+
+static struct text cell_bytes(struct state value, uint64_t *earlier_ms)
+{
+    struct text rest = text_skip(value.bytes, MIN(value.bytes.size, VERSION_BYTES));
+    return take_varint64(&rest, earlier_ms) ? rest : TEXT("");
+}
+
 struct state value_open(struct state value, uint64_t steady_ms)
 {
     uint64_t earlier_ms;
-    if (!take_varint64(&value.bytes, &earlier_ms) || !value.bytes.size ||
-        value.expires_ms <= steady_ms + earlier_ms)
-        return (struct state){0};
-    return (struct state){value.bytes, value.expires_ms - earlier_ms};
+    struct text bytes = cell_bytes(value, &earlier_ms);
+    return bytes.size && earlier_ms < value.expires_ms
+               ? state_at((struct state){bytes, value.expires_ms - earlier_ms}, steady_ms)
+               : (struct state){0};
 }
 
-struct state value_make(struct arena *arena, struct state old, struct state counter)
+static struct state join(struct arena *arena, const struct value_head *head, struct text pages)
 {
-    uint64_t expires_ms = MAX(old.expires_ms, counter.expires_ms);
-    char *start = arena_alloc(arena, MAX_VARINT_BYTES + counter.bytes.size);
-    char *end = text_put(put_varint(start, expires_ms - counter.expires_ms), counter.bytes);
-    return (struct state){{start, (size_t)(end - start)}, expires_ms};
+    char *start =
+        arena_alloc(arena, VERSION_BYTES + MAX_VARINT_BYTES + pages.size + head->tail.size);
+    char *end =
+        text_put(text_put(put_varint(put_double(start, head->version), head->earlier_ms), pages),
+                 head->tail);
+    return (struct state){{start, (size_t)(end - start)}, head->kept_until_ms};
 }
 
-uint64_t value_tag(struct state value)
+struct state value_make(struct arena *arena, double version, struct state cell,
+                        uint64_t kept_until_ms)
 {
-    return value.bytes.size ? TAG_OF(hash_text(value.bytes, value.expires_ms)) : MISSING_TAG;
+    assert(version >= FIRST_VERSION && kept_until_ms >= cell.expires_ms);
+    struct value_head head = {version, kept_until_ms, .earlier_ms = kept_until_ms - cell.expires_ms,
+                              .tail = cell.bytes};
+    return join(arena, &head, TEXT(""));
 }
 
-size_t value_size(struct state value)
+size_t value_page_count(struct state value, enum counter_class class)
 {
-    return HEAD_BYTES + value.bytes.size;
+    if (value.bytes.size <= MAX_UNPAGED_BYTES || class_traits[class].role != ROLE_COUNTER ||
+        value_version(value) < FIRST_VERSION)
+        return 0;
+    size_t size = cell_bytes(value, &(uint64_t){0}).size;
+    return size > MAX_UNPAGED_BYTES ? (size - 1) / PAGE_BYTES : 0;
 }
 
-void value_write(struct buffer *out, struct state value)
+struct text value_pages(struct state value, size_t count)
 {
-    buffer_add_integer(out, value_tag(value), VALUE_TAG_BYTES);
+    struct text bytes = cell_bytes(value, &(uint64_t){0});
+    assert(count * PAGE_BYTES <= bytes.size);
+    return (struct text){bytes.data, count * PAGE_BYTES};
+}
+
+void value_write_head(struct buffer *out, struct state value, size_t page_count)
+{
+    uint64_t earlier_ms;
+    struct text bytes = cell_bytes(value, &earlier_ms);
+    assert(page_count >> 8 * PAGE_NUMBER_BYTES == 0);
+    buffer_add_bytes(out, value.bytes.data, VERSION_BYTES);
     buffer_add_integer(out, value.expires_ms, EXPIRY_BYTES);
-    buffer_add(out, value.bytes);
+    if (value_version(value) >= FIRST_VERSION)
+        buffer_add_integer(out, page_count, PAGE_NUMBER_BYTES);
+    if (page_count)
+        buffer_add_integer(out, hash_text(value_pages(value, page_count), 0),
+                           CHECKSUM_OF_PAGES_BYTES);
+    buffer_add_varint(out, earlier_ms);
+    buffer_add(out, text_skip(bytes, page_count * PAGE_BYTES));
 }
 
-bool value_read(struct text bytes, struct state *value)
+bool value_read_head(struct text bytes, struct value_head *head)
 {
-    if (bytes.size >= TURN_BYTES && load_integer(bytes.data, VALUE_TAG_BYTES) == 0)
+    if (bytes.size >= TURN_BYTES && load_integer(bytes.data, VERSION_BYTES) == 0)
         bytes = text_skip(bytes, TURN_BYTES);
-    *value = (struct state){0};
-    if (bytes.size <= HEAD_BYTES)
+    *head = (struct value_head){.version = NO_VERSION};
+    if (bytes.size < VERSION_BYTES)
         return !bytes.size;
-    *value = (struct state){text_skip(bytes, HEAD_BYTES),
-                            load_integer(bytes.data + VALUE_TAG_BYTES, EXPIRY_BYTES)};
-    return load_integer(bytes.data, VALUE_TAG_BYTES) == value_tag(*value);
+    head->version = load_double(bytes.data);
+    bytes = text_skip(bytes, VERSION_BYTES);
+    uint64_t page_count = 0, checksum = 0;
+    bool is_read =
+        take_integer(&bytes, EXPIRY_BYTES, &head->kept_until_ms) &&
+        (head->version < FIRST_VERSION || take_integer(&bytes, PAGE_NUMBER_BYTES, &page_count)) &&
+        (!page_count || take_integer(&bytes, CHECKSUM_OF_PAGES_BYTES, &checksum)) &&
+        take_varint64(&bytes, &head->earlier_ms);
+    head->page_count = page_count;
+    head->checksum = (uint32_t)checksum;
+    head->tail = bytes;
+    return is_read && head->version > NO_VERSION && head->version < (double)(1ULL << 53);
 }
 
-void value_remember(struct fleet *fleet, const struct counter_key *key, enum counter_class class,
-                    struct state value)
+bool value_assemble(struct arena *arena, const struct value_head *head, struct text pages,
+                    struct state *value)
 {
+    if (pages.size != head->page_count * PAGE_BYTES ||
+        (pages.size && (uint32_t)hash_text(pages, 0) != head->checksum))
+        return false;
+    *value = join(arena, head, pages);
+    return true;
+}
+
+void value_remember(struct fleet *fleet, const struct cell *cell, struct state value)
+{
+    if (cell_role(cell) == ROLE_EVENT)
+        return;
     struct counters *cache = fleet->cache;
-    struct shard *shard = counters_shard(cache, key);
+    struct shard *shard = counters_shard(cache, &cell->key);
+    struct table *table = counters_table(cache, &cell->key, cell->class);
     pthread_mutex_lock(&shard->lock);
-    bool has_room = counters_can_grow(cache, class) ||
-                    value.bytes.size <= table_find(&shard->table, key).bytes.size;
+    struct state old = table_find(table, &cell->key);
+    bool has_room = counters_can_grow(cache, cell->class) || value.bytes.size <= old.bytes.size;
     struct edit edit = {.tail = has_room ? value.bytes : TEXT(""), .expires_ms = value.expires_ms};
-    table_edit(&shard->table, key, class, &edit, &cache->usage);
+    if (value_version(value) > value_version(old))
+        table_edit(table, &cell->key, cell->class, &edit, &cache->usage);
     pthread_mutex_unlock(&shard->lock);
 }

@@ -1,31 +1,56 @@
-/* A counter as Valkey keeps it. Its lifetime never shrinks, not even when it is reset. So if a
- * value is missing that a replica knows should still be there, Valkey has lost it.
+/* A cell as Valkey keeps it: with a version, which each write raises, and a lifetime, which does
+ * not shrink when a counter is reset. So if Valkey has an older value than a replica knows, or
+ * none, it has lost the newer one. A long counter is kept in pages, so that a charge writes only
+ * its end. docs/storage.md has the layout.
  *
- * Here a value is a state: it expires when it may be swept, and its bytes are how much earlier
- * the counter expires, then the counter's. Zeroed, it is missing. */
+ * Here a value is a state: it expires when it may be swept, and its bytes are its version, how much
+ * earlier the cell expires, and the cell's. Zeroed, it is missing. */
 #pragma once
 
 #include "fleet/membership/fleet.h"
 
-/* Each lane's values are the fields of one hash. With a key for each, a script would need a command
- * for each, and cost Valkey twice the time. */
-#define VALUES_KEY TEXT("counters")
-#define VALUE_TAG_BYTES 8
+/* Versions are doubles, since the scripts know no other numbers. Those of 0.1.0 lie between these.
+ */
+#define VERSION_BYTES 8
+#define NO_VERSION (-2.0)
+#define FIRST_VERSION 2.0
 
+#define PAGE_BYTES 104
+#define PAGE_NUMBER_BYTES 2
+
+/* Each lane's values are the fields of one hash for each area. With a key for each, a script would
+ * need a command for each, and cost Valkey twice the time. */
+#define HASH_COUNT (AREA_COUNT * LANE_COUNT)
 unsigned value_lane(const struct counter_key *key);
+unsigned value_hash(const struct cell *cell);
+void request_add_hash(struct request *request, unsigned hash);
 
-/* The counter in it, unless that has expired. */
+double value_version(struct state value);
+/* The cell in it, unless that has expired. */
 struct state value_open(struct state value, uint64_t steady_ms);
-/* The value that follows `old`. */
-struct state value_make(struct arena *arena, struct state old, struct state counter);
+struct state value_make(struct arena *arena, double version, struct state cell,
+                        uint64_t kept_until_ms);
 
-/* Tells values apart. */
-uint64_t value_tag(struct state value);
-size_t value_size(struct state value);
-void value_write(struct buffer *out, struct state value);
-/* Borrows the bytes, which may be empty or start with a turn. False if they are no value. */
-bool value_read(struct text bytes, struct state *value);
+size_t value_page_count(struct state value, enum counter_class class);
+/* The first `count` pages. */
+struct text value_pages(struct state value, size_t count);
 
-/* Keeps it as the last one known, if there is room. Any thread. */
-void value_remember(struct fleet *fleet, const struct counter_key *key, enum counter_class class,
-                    struct state value);
+/* What the cell's own field holds. */
+struct value_head {
+    double version;
+    uint64_t kept_until_ms;
+    size_t page_count;
+    uint32_t checksum; /* of the pages */
+    uint64_t earlier_ms;
+    struct text tail;
+};
+
+void value_write_head(struct buffer *out, struct state value, size_t page_count);
+/* Borrows the bytes, which may be empty or start with a turn. False if they are no head. */
+bool value_read_head(struct text bytes, struct value_head *head);
+/* False if they are not its pages. */
+bool value_assemble(struct arena *arena, const struct value_head *head, struct text pages,
+                    struct state *value);
+
+/* Keeps it as the last one known, if it is that and there is room. Any thread. */
+void value_remember(struct fleet *fleet, const struct cell *cell, struct state value);

@@ -1,27 +1,21 @@
 #include "fleet/membership/fleet.h"
 
-#include "base/embed.h"
 #include "base/memory.h"
 #include "base/timestamp.h"
 
-/* Time for every replica to connect again and settle. After a shorter outage, they need no longer
+/* Time for every replica to connect again and pay. After a shorter outage, they need no longer
  * than it lasted. */
-#define MAX_GRACE_MS 300
-#define OUTAGE_GAP_MS 100
-#define LATELY_MS (2 * SECOND_MS)
+#define MAX_GRACE_NS (300ULL * NS_PER_MS)
+#define OUTAGE_GAP_NS (200ULL * NS_PER_MS)
+#define LATELY_NS (2000ULL * NS_PER_MS)
 
-EMBED_FILE(commit_source, EMBEDDED_FILE)
-
-void fleet_init(struct fleet *fleet, struct valkey_target *target, uint64_t timeout_ms,
-                struct local_store *local, uint64_t max_cache_bytes)
+void fleet_init(struct fleet *fleet, struct fleet_settings settings, struct local_store *local)
 {
     *fleet = (struct fleet){
         .store = {.clock = local->store.clock, .secret = local->store.secret},
-        .target = target,
-        .timeout_ms = timeout_ms,
+        .settings = settings,
         .local = local,
-        .cache = counters_create(max_cache_bytes),
-        .commit_script = script_of(commit_source()),
+        .cache = counters_create(settings.max_cache_bytes),
         .clock_offset_ns =
             (int64_t)clock_now(local->store.clock).wall_ms * NS_PER_MS - clock_boot_ns(),
         .replica_count = 1,
@@ -35,7 +29,7 @@ void fleet_free(struct fleet *fleet)
 
 uint64_t fleet_patience_ms(const struct fleet *fleet)
 {
-    return MAX(fleet->timeout_ms, SECOND_MS);
+    return MAX(fleet->settings.timeout_ms, SECOND_MS);
 }
 
 struct instant fleet_now(const struct fleet *fleet)
@@ -59,38 +53,40 @@ void fleet_set_clock(struct fleet *fleet, const redisReply *time, int64_t asked_
         fleet->clock_offset_ns = least_ns;
 }
 
-static uint64_t boot_ms(void)
+static uint64_t since_ns(uint64_t then_ns)
 {
-    return (uint64_t)(clock_boot_ns() / NS_PER_MS);
+    return then_ns ? uv_hrtime() - then_ns : UINT64_MAX;
 }
 
-static uint64_t since_ms(uint64_t then_ms)
+void fleet_note_fallback(struct fleet *fleet, uint64_t partitions)
 {
-    return then_ms ? boot_ms() - then_ms : UINT64_MAX;
-}
-
-void fleet_note_fallback(struct fleet *fleet, uint64_t lanes)
-{
-    uint64_t now_ms = boot_ms();
-    fleet->last_fallback_ms = now_ms;
-    for (unsigned lane = 0; lane < LANE_COUNT; lane++) {
-        struct outage *outage = &fleet->outages[lane];
-        if (!(lanes >> lane & 1) || outage->last_ms >= now_ms)
-            continue;
-        if (fleet->is_away || now_ms - outage->last_ms > OUTAGE_GAP_MS)
-            outage->first_ms = fleet->is_away ? 0 : now_ms;
-        outage->last_ms = now_ms;
+    uint64_t now_ns = uv_hrtime();
+    fleet->last_fallback_ns = now_ns;
+    fleet->fallback_count++;
+    for (; partitions; partitions &= partitions - 1) {
+        struct partition *partition = &fleet->partitions[__builtin_ctzll(partitions)];
+        if (partition->is_away || since_ns(partition->outage_last_ns) > OUTAGE_GAP_NS)
+            partition->outage_first_ns = partition->is_away ? 0 : now_ns;
+        partition->outage_last_ns = now_ns;
     }
+}
+
+void fleet_note_full(struct fleet *fleet, unsigned partition, bool is_full)
+{
+    fleet->partitions[partition].is_full = is_full;
+    if (is_full)
+        fleet->last_full_ns = uv_hrtime();
 }
 
 bool fleet_is_in_grace(const struct fleet *fleet, unsigned lane)
 {
-    uint64_t first_ms = fleet->outages[lane].first_ms;
-    uint64_t last_ms = MAX(first_ms, fleet->outages[lane].last_ms);
-    return since_ms(last_ms) < MIN(last_ms - first_ms, MAX_GRACE_MS);
+    const struct partition *partition = &fleet->partitions[fleet->is_cluster ? lane : HOME_LANE];
+    uint64_t first_ns = partition->outage_first_ns;
+    uint64_t last_ns = MAX(first_ns, partition->outage_last_ns);
+    return since_ns(last_ns) < MIN(last_ns - first_ns, MAX_GRACE_NS);
 }
 
-bool fleet_has_fallen_back_lately(const struct fleet *fleet)
+bool was_lately(uint64_t then_ns)
 {
-    return since_ms(fleet->last_fallback_ms) < LATELY_MS;
+    return since_ns(then_ns) < LATELY_NS;
 }

@@ -11,6 +11,8 @@
 
 /* After an outage, the first replica to be back is briefly the only one. */
 #define SHRINK_AFTER_MS (5 * SECOND_MS)
+#define FIRST_MEMBER_AT 4
+#define MAX_LEAD_ERROR_MS 100
 
 EMBED_FILE(roster_source, EMBEDDED_FILE)
 
@@ -37,7 +39,13 @@ static int read_membership(struct database_txn *txn, void *context)
         return MDB_CORRUPTED;
     adopt(roster, membership->identity);
     roster->fleet->replica_count = MAX(membership->replica_count, 1);
-    valkey_target_set_nodes(roster->fleet->target, from_wire(membership->known_nodes));
+    valkey_target_set_nodes(roster->fleet->settings.target, from_wire(membership->known_nodes));
+    /* Its own wall clock may have been set since. */
+    const struct clock *clock = roster->fleet->store.clock;
+    roster->saved_lead_ms = membership->clock_lead_ms;
+    if (membership->clock_lead_ms)
+        roster->fleet->clock_offset_ns =
+            clock->steady_offset_ns + membership->clock_lead_ms * NS_PER_MS;
     roster->saved_hash = hash_text(value, 0);
     return 0;
 }
@@ -58,7 +66,7 @@ bool roster_open(struct roster *roster, struct fleet *fleet, struct folder *fold
     *roster = (struct roster){fleet, folder, .script = script_of(roster_source()),
                               .lock = PTHREAD_MUTEX_INITIALIZER};
     roster->id = make_id(&roster->arena, folder);
-    if (folder->format == REPLICA_FORMAT)
+    if (folder_is_replicas(folder))
         return folder_load(folder, read_membership, roster);
     Ration__V1__Identity *own = message_new(&roster->arena, &DESCRIPTOR_OF(identity));
     own->secret = (ProtobufCBinaryData){SECRET_BYTES, folder->secret};
@@ -70,6 +78,7 @@ void roster_close(struct roster *roster)
 {
     arena_free(&roster->arena);
     arena_free(&roster->members_arena);
+    free(roster->peers);
 }
 
 struct saving {
@@ -94,7 +103,12 @@ int roster_save(struct roster *roster, database_fn *also)
     Ration__V1__Membership membership = RATION__V1__MEMBERSHIP__INIT;
     membership.identity = roster->identity;
     membership.replica_count = roster->fleet->replica_count;
-    membership.known_nodes = to_wire(valkey_target_nodes(roster->fleet->target, &arena));
+    membership.known_nodes = to_wire(valkey_target_nodes(roster->fleet->settings.target, &arena));
+    int64_t lead_ms =
+        (roster->fleet->clock_offset_ns - roster->fleet->store.clock->steady_offset_ns) / NS_PER_MS;
+    if (!roster->saved_lead_ms || llabs(lead_ms - roster->saved_lead_ms) > MAX_LEAD_ERROR_MS)
+        roster->saved_lead_ms = lead_ms | 1; /* 0 is none */
+    membership.clock_lead_ms = roster->saved_lead_ms;
     struct text encoded = message_bytes(&arena, &membership);
     uint64_t hash = hash_text(encoded, 0);
     int error = hash == roster->saved_hash
@@ -135,15 +149,44 @@ static int compare_members(const void *a, const void *b)
                         from_wire((*(Ration__V1__Replica *const *)b)->name));
 }
 
+/* Only time in which Valkey answers counts as a peer's silence. */
+static void take_peers(struct roster *roster, const redisReply *reply)
+{
+    uint64_t now_ms = uv_hrtime() / NS_PER_MS;
+    size_t count = 0;
+    for (size_t i = 0; i < roster->peer_count; i++) {
+        if (roster->fleet->is_away)
+            roster->peers[i].heard_ms = now_ms;
+        if (now_ms - roster->peers[i].heard_ms < SHRINK_AFTER_MS)
+            roster->peers[count++] = roster->peers[i];
+    }
+    roster->peers =
+        must(reallocarray(roster->peers, count + reply->elements, sizeof *roster->peers));
+    for (size_t i = FIRST_MEMBER_AT; i < reply->elements; i += 2) {
+        struct text field = reply_text(reply_at(reply, i));
+        uint64_t id;
+        if (!text_take_prefix(&field, "r") || !text_to_number(field, &id) || id == roster->id)
+            continue;
+        size_t place = 0;
+        while (place < count && roster->peers[place].id != id)
+            place++;
+        roster->peers[place] = (struct roster_peer){id, now_ms};
+        count += place == count;
+    }
+    roster->peer_count = count;
+}
+
 /* Takes over the arena. */
 static void take_members(struct roster *roster, struct arena *arena, const redisReply *reply)
 {
     Ration__V1__Replica **members = ARENA_NEW(arena, Ration__V1__Replica *, reply->elements);
     size_t count = 0;
-    for (size_t i = 3; i < reply->elements; i++) {
+    for (size_t i = FIRST_MEMBER_AT + 1; i < reply->elements; i += 2) {
         const char *problem;
-        members[count] = message_decode(arena, &DESCRIPTOR_OF(replica),
-                                        reply_text(reply_at(reply, i)), &problem);
+        struct text description = reply_text(reply_at(reply, i));
+        members[count] = description.size
+                             ? message_decode(arena, &DESCRIPTOR_OF(replica), description, &problem)
+                             : NULL;
         count += members[count] != NULL;
     }
     qsort((void *)members, count, sizeof(Ration__V1__Replica *), compare_members);
@@ -164,24 +207,32 @@ bool roster_beat(struct roster *roster, struct blocking *valkey, const Ration__V
     request_add_key(&request, HOME_LANE, ROSTER_KEY);
     request_add_key(&request, HOME_LANE, DIRECTORY_KEY);
     request_add(&request, message_bytes(&arena, roster->identity));
-    request_add_number(&request, roster->id);
+    request_add(&request, text_of(arena_printf(&arena, "r%lu", roster->id)));
     request_add(&request, self ? message_bytes(&arena, self) : TEXT(""));
     request_add_number(&request, roster->has_accounts);
+    request_add_number(&request, roster->last_beat_ms);
     int64_t asked_ns = clock_boot_ns();
     const redisReply *reply = blocking_call(valkey, &request);
-    roster->is_foreign = reply && !reply->elements;
-    roster->fleet->is_away = !reply || roster->is_foreign;
-    if (!reply || roster->is_foreign) {
+    if (reply)
+        roster->refusal = reply->elements                     ? NULL
+                          : text_is(reply_text(reply), "old") ? OLD_FLEET
+                                                              : FOREIGN_FLEET;
+    if (!reply || roster->refusal) {
+        roster->fleet->is_away = true;
         roster->fewer_since_ms = 0;
         arena_free(&arena);
         return false;
     }
     if (reply->elements > 2 && reply->element[2]->integer && roster->saved_hash)
-        log_error("Valkey came back empty. Accounts are put back, but budgets only as far as a "
+        log_error("Valkey came back empty. Accounts are put back, and budgets as far as a "
                   "replica remembers them. Give Valkey `appendonly yes`");
     fleet_set_clock(roster->fleet, reply_at(reply, 0), asked_ns);
     take_identity(roster, &arena, reply_text(reply_at(reply, 1)));
+    roster->last_beat_ms = fleet_now(roster->fleet).wall_ms;
+    roster->old_replica_count = (unsigned)reply_at(reply, 3)->integer;
+    take_peers(roster, reply);
     take_members(roster, &arena, reply);
+    roster->fleet->is_away = false;
     return true;
 }
 

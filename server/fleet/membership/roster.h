@@ -6,6 +6,14 @@
 #include "fleet/membership/fleet.h"
 #include "wire/admin.h"
 
+#define FOREIGN_FLEET                                                                             \
+    "this address: it has the accounts of another fleet than the data folder does. Use an empty " \
+    "--data folder; to carry accounts over, serve this one on an empty Valkey, then `ration "     \
+    "export` and `ration import`"
+#define OLD_FLEET                                                                               \
+    "this address: replicas of version 0.1.0 are using it. Stop them all, and then start this " \
+    "version"
+
 struct roster {
     struct fleet *fleet;
     struct folder *folder;
@@ -14,8 +22,17 @@ struct roster {
     struct arena arena; /* every identity so far, since a call may still use an old secret */
     _Atomic(Ration__V1__Identity *) identity;
     _Atomic uint64_t saved_hash;
-    bool has_accounts;      /* set by the caller; they may not be merged into another fleet's */
-    atomic_bool is_foreign; /* the last heartbeat met such a fleet */
+    int64_t saved_lead_ms;
+    bool has_accounts;     /* set by the caller; they may not be merged into another fleet's */
+    const char *refusal;   /* why the last heartbeat that was answered did not let it join */
+    uint64_t last_beat_ms; /* in Valkey's time; 0 until one has */
+    _Atomic unsigned old_replica_count;
+    /* The other replicas that have lately been heard of. */
+    struct roster_peer {
+        uint64_t id;
+        uint64_t heard_ms;
+    } * peers;
+    size_t peer_count;
     uint64_t fewer_since_ms;
 
     pthread_mutex_t lock; /* for what follows */
@@ -30,7 +47,7 @@ bool roster_open(struct roster *roster, struct fleet *fleet, struct folder *fold
 void roster_close(struct roster *roster);
 
 /* Announces this replica, or with NULL withdraws it, and takes the fleet's identity, clock and
- * size. False if Valkey did not answer, or is another fleet's. */
+ * size. False if Valkey did not answer, or refused. */
 bool roster_beat(struct roster *roster, struct blocking *valkey, const Ration__V1__Replica *self);
 
 /* Stores what it needs to start without Valkey, which makes the folder a replica's, in one

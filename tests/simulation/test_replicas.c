@@ -1,0 +1,551 @@
+/* Three replicas under seeded faults, against a single server and against each bound of "What each
+ * fault can let through" in docs/replicas.md. RATION_SEEDS says how many seeds each test gets. */
+#include "replicas.h"
+
+#include "../unit/support.h"
+#include "base/memory.h"
+#include "store/named_record.h"
+
+#include <sodium.h>
+#include <stdlib.h>
+
+#define HOLDERS 4
+#define LIMIT 90
+
+/* Within a run, none of the first policy refills. */
+static const char quotas[] = "limits:\n"
+                             "  bucket: {rate: 1/day, burst: 90, routes: [/0]}\n"
+                             "  log: {rate: 90/hour, routes: [/1]}\n"
+                             "  month: {rate: 90/month, routes: [/2]}\n"
+                             "  all: {rate: 1000000/month, per: global}\n";
+static const char refilling[] =
+    "limits:\n"
+    "  bucket: {rate: 20/s, burst: 9, routes: [/0]}\n"
+    "  log: {rate: 40/3s, routes: [/1]}\n"
+    "  window: {rate: 25/2s, algorithm: fixed_window, routes: [/1, /2], per: global}\n";
+static const char *const holders[HOLDERS] = {"a", "b", "c", "d"};
+static const char *const paths[] = {"/0", "/1", "/2"};
+#define PATHS COUNT_OF(paths)
+
+static struct machine own_machine;
+static struct simulation model;
+static struct simulated_replica replicas[REPLICAS];
+static struct counts {
+    unsigned admitted[HOLDERS][PATHS];
+    unsigned admitted_total, degraded, unanswered, unavailable, in_flight;
+    uint64_t longest_wait_ns;
+} counts;
+
+struct question {
+    struct inbox_item item;
+    struct arena arena;
+    struct simulated_replica *replica;
+    size_t holder, path;
+    Call call;
+    enum action action;
+    struct patience patience;
+    uint64_t asked_ns;
+    const struct decision *decision; /* once it is answered */
+    bool is_awaited;
+};
+
+static void note_answer(struct decision *decision)
+{
+    struct question *question = decision->context;
+    bool is_allowed =
+        decision->reply.outcome == OUTCOME(ALLOWED) && question->action == ACTION_CONSUME;
+    counts.in_flight--;
+    if (question->replica->machine.is_crashed) {
+        counts.unanswered++;
+    } else {
+        counts.admitted[question->holder][question->path] += is_allowed;
+        counts.admitted_total += is_allowed;
+        counts.degraded += decision->reply.degraded;
+        counts.unavailable += decision->reply.outcome == OUTCOME(UNAVAILABLE);
+        counts.longest_wait_ns = MAX(counts.longest_wait_ns, world_now_ns - question->asked_ns);
+        assert_true(!decision->reply.degraded || decision->reply.retry_after_ms <= 2000);
+    }
+    question->decision = decision;
+    if (!question->is_awaited)
+        arena_free(&question->arena);
+}
+
+static void start_question(struct inbox_item *item, struct decider *decider)
+{
+    struct question *question = CONTAINER_OF(item, struct question, item);
+    struct decision *decision =
+        decision_new(decider, &question->arena, &question->call, question->action);
+    decision->done = note_answer;
+    decision->context = question;
+    decision->patience = &question->patience;
+    decision_start(decision, NULL);
+}
+
+static struct question *ask(struct simulated_replica *replica, enum action action, size_t holder,
+                            size_t path)
+{
+    struct arena arena = {0};
+    struct question *question = arena_alloc(&arena, sizeof *question);
+    *question = (struct question){
+        {.start = start_question}, arena, replica, holder, path, RATION__V1__CALL__INIT, action,
+        .asked_ns = world_now_ns};
+    question->call.holder = to_wire(text_of(holders[holder]));
+    question->call.path = to_wire(text_of(paths[path]));
+    question->call.omit_response = true;
+    counts.in_flight++;
+    replica_send(replica, &question->item);
+    return question;
+}
+
+static const struct decision *await_answer(struct question *question)
+{
+    for (question->is_awaited = true; !question->decision;)
+        world_sleep(MS / 2);
+    return question->decision;
+}
+
+static struct simulated_replica *any_replica(void)
+{
+    for (;;) {
+        struct simulated_replica *replica = &replicas[chance(REPLICAS)];
+        if (replica->is_running)
+            return replica;
+    }
+}
+
+/* About 500 calls a second, in bursts. */
+static void load_for(uint64_t span_ms)
+{
+    for (uint64_t end_ns = world_now_ns + span_ms * MS; world_now_ns < end_ns;
+         world_sleep(chance(16 * MS)))
+        for (uint64_t calls = 1 + chance(7); calls > 0; calls--)
+            ask(any_replica(), ACTION_CONSUME, chance(HOLDERS), chance(PATHS));
+}
+
+static bool is_calm(const struct simulated_replica *replica)
+{
+    for (unsigned i = 0; i < (fake_valkey.node_count > 1 ? LANE_COUNT : 1); i++)
+        if (replica->fleet.partitions[i].verified_ns < world_now_ns - 200 * MS)
+            return false;
+    return !counters_total_bytes(replica->local.counters) &&
+           replica->fleet.replica_count == REPLICAS;
+}
+
+static void await_calm(void)
+{
+    uint64_t end_ns = world_now_ns + 20000 * MS;
+    /* For long enough that a late reply has come too. */
+    for (unsigned calm_turns = 0; calm_turns < 6; world_sleep(50 * MS)) {
+        bool is_all_calm = !counts.in_flight;
+        for (size_t i = 0; i < REPLICAS; i++)
+            is_all_calm &= is_calm(&replicas[i]);
+        calm_turns = is_all_calm ? calm_turns + 1 : 0;
+        assert_true(world_now_ns < end_ns);
+    }
+}
+
+static uint64_t charged(size_t holder, size_t path, size_t limit)
+{
+    struct question *question = ask(any_replica(), ACTION_CHECK, holder, path);
+    const struct decision *decision = await_answer(question);
+    assert_false(decision->reply.degraded);
+    uint64_t used = decision->matches[limit].budget.used;
+    arena_free(&question->arena);
+    return used;
+}
+
+/* Each counter has admitted at most `beyond` more than its limit, and has been charged for all that
+ * it admitted, and for nothing else that was answered. */
+static void assert_within(unsigned beyond)
+{
+    await_calm();
+    for (size_t holder = 0; holder < HOLDERS; holder++) {
+        for (size_t path = 0; path < PATHS; path++) {
+            unsigned admitted = counts.admitted[holder][path];
+            assert_in_range(admitted, 0, LIMIT + beyond);
+            assert_in_range(charged(holder, path, 0), admitted, admitted + counts.unanswered);
+        }
+    }
+    assert_in_range(charged(0, 0, 1), counts.admitted_total,
+                    counts.admitted_total + counts.unanswered);
+}
+
+static void spend_all(void)
+{
+    for (unsigned i = 0; i < LIMIT * HOLDERS * PATHS; i++) {
+        ask(any_replica(), ACTION_CONSUME, i % HOLDERS, i / HOLDERS % PATHS);
+        world_sleep(i % 24 ? 0 : 10 * MS);
+    }
+}
+
+static unsigned any_node(void)
+{
+    return (unsigned)chance(fake_valkey.node_count);
+}
+
+static void take_down(unsigned node, uint64_t span_ms, const char *action)
+{
+    fake_node_break_connections(node);
+    fake_valkey.nodes[node].down_until_ns = world_now_ns + span_ms * MS;
+    if (action)
+        fake_node_do(node, action);
+}
+
+static void for_each_seed(const char *policy, bool refuses_in_doubt, void (*scenario)(void))
+{
+    const char *given = getenv("RATION_SEEDS");
+    for (unsigned number = 0; number < (given ? strtoul(given, NULL, 10) : 2); number++) {
+        print_message("seed %u\r", number);
+        chance_seed(number);
+        counts = (struct counts){0};
+        world_begin(&own_machine);
+        fake_valkey_start(number % 2 ? MAX_NODES : 1);
+        struct policy_report report = {0};
+        simulation_init(&model, must(policy_parse("policy", text_of(policy), &report)));
+        for (size_t i = 0; i < REPLICAS; i++) {
+            replica_create(&replicas[i], &model.directory, holders[i]);
+            replicas[i].machine.wall_skew_ms = (int64_t)chance(7200000) - 3600000;
+            replica_boot(&replicas[i], refuses_in_doubt);
+        }
+        await_calm();
+        scenario();
+        for (size_t i = 0; i < REPLICAS; i++)
+            replica_destroy(&replicas[i]);
+        simulation_free(&model);
+        fake_valkey_stop();
+    }
+}
+
+#define SCENARIO(name, policy, refuses_in_doubt)              \
+    static void name##_once(void);                            \
+    TEST(name)                                                \
+    {                                                         \
+        for_each_seed(policy, refuses_in_doubt, name##_once); \
+    }                                                         \
+    static void name##_once(void)
+
+SCENARIO(each_answer_is_a_single_servers_through_lost_replies_and_losses_of_data, refilling, false)
+{
+    uint64_t last_ms = 0;
+    for (unsigned call = 0; call < 500; call++) {
+        fake_valkey.lost_replies_per_mille = 3;
+        if (call % 100 == 50)
+            fake_node_do(any_node(), "save");
+        if (call % 100 == 99) {
+            fake_valkey.lost_replies_per_mille = 0;
+            take_down(any_node(), chance(300), chance(3) ? "roll_back" : "empty");
+            await_calm();
+        }
+        enum action action = chance(4) ? ACTION_CONSUME : (enum action)chance(ACTION_COUNT);
+        struct question *question = ask(any_replica(), action, chance(2), chance(PATHS));
+        question->patience.deadline_ns = world_now_ns + 2000 * MS;
+        const Decision *got = &await_answer(question)->reply;
+        assert_false(got->degraded);
+        assert_true(got->decided_at_ms >= last_ms);
+        last_ms = got->decided_at_ms;
+        struct trace_step step = {got->decided_at_ms, action, .call = &question->call};
+        const Decision *expected = &simulation_decide(&model, &question->arena, &step)->reply;
+        assert_true(text_equal(message_bytes(&question->arena, got),
+                               message_bytes(&question->arena, expected)));
+        arena_free(&question->arena);
+        world_sleep(2 * MS + chance(10 * MS));
+    }
+}
+
+SCENARIO(a_distant_valkey_with_slow_moments_is_exact, quotas, false)
+{
+    fake_valkey.latency_ns = 3 * MS / 2;
+    for (int moment = 0; moment < 8; moment++) {
+        load_for(200);
+        fake_valkey.nodes[any_node()].paused_until_ns = world_now_ns + chance(100 * MS);
+    }
+    spend_all();
+    assert_within(0);
+    assert_int_equal(counts.admitted_total, LIMIT * HOLDERS * PATHS);
+    assert_int_equal(counts.degraded + counts.unavailable, 0);
+}
+
+SCENARIO(a_replica_that_pauses_or_dies_lets_nothing_through, quotas, false)
+{
+    for (int fault = 0; fault < 4; fault++) {
+        load_for(300);
+        struct simulated_replica *replica = any_replica();
+        if (chance(2)) {
+            replica->machine.paused_until_ns = world_now_ns + chance(300 * MS);
+            continue;
+        }
+        replica_crash(replica);
+        load_for(200);
+        replica->machine.wall_skew_ms += 86400000;
+        replica_boot(replica, false);
+    }
+    spend_all();
+    assert_within(0);
+    assert_int_equal(counts.degraded, 0);
+}
+
+SCENARIO(a_broken_connection_charges_no_call_twice, quotas, false)
+{
+    fake_valkey.lost_replies_per_mille = 10;
+    load_for(1500);
+    fake_valkey.lost_replies_per_mille = 0;
+    assert_within(0);
+}
+
+static void have_outages(void)
+{
+    for (int outage = 0; outage < 2; outage++) {
+        load_for(100 + chance(400));
+        unsigned node = any_node();
+        uint64_t span_ms = 300 + chance(1500);
+        if (chance(2))
+            fake_valkey.nodes[node].paused_until_ns = world_now_ns + span_ms * MS;
+        else
+            take_down(node, span_ms, NULL);
+        load_for(span_ms);
+    }
+    load_for(500);
+}
+
+SCENARIO(an_outage_lets_under_one_more_limit_through_and_is_charged_afterwards, quotas, false)
+{
+    have_outages();
+    assert_within(LIMIT + REPLICAS - 1);
+    assert_true(counts.degraded > 0);
+    assert_in_range(counts.longest_wait_ns, 0, 1000 * MS);
+}
+
+SCENARIO(with_refuse_an_outage_lets_nothing_through, quotas, true)
+{
+    have_outages();
+    replicas[0].machine.cut_off_until_ns = world_now_ns + 1500 * MS;
+    spend_all();
+    assert_within(0);
+    assert_true(counts.unavailable > 0);
+}
+
+SCENARIO(a_replica_that_is_cut_off_adds_only_its_share, quotas, false)
+{
+    load_for(200);
+    replicas[0].machine.cut_off_until_ns = world_now_ns + 3000 * MS;
+    load_for(1200);
+    for (int round = 0; round < 3; round++)
+        spend_all();
+    assert_within(LIMIT / REPLICAS);
+    assert_true(counts.admitted_total > LIMIT * HOLDERS * PATHS);
+}
+
+SCENARIO(a_restart_with_a_fast_clock_in_an_outage_is_charged_what_it_admitted, quotas, false)
+{
+    for (unsigned node = 0; node < fake_valkey.node_count; node++)
+        take_down(node, 1500, NULL);
+    load_for(200);
+    replica_crash(&replicas[0]);
+    /* As after a reboot, which takes its downtime from the wall clock. */
+    replicas[0].saved_clock_offset_ns += 600000 * (int64_t)MS;
+    replica_boot(&replicas[0], false);
+    load_for(400);
+    assert_within(0);
+}
+
+SCENARIO(what_valkey_loses_is_put_back_before_any_replica_decides_on_it, quotas, true)
+{
+    for (int loss = 0; loss < 3; loss++) {
+        unsigned node = any_node();
+        load_for(100);
+        fake_node_do(node, "save");
+        load_for(chance(400));
+        /* A loss that comes between a commit and its reply is no replica's to know. */
+        while (counts.in_flight)
+            world_sleep(MS);
+        if (chance(4))
+            take_down(node, chance(100), chance(3) ? "roll_back" : "empty");
+        else
+            fake_node_do(node, "empty");
+        load_for(400);
+    }
+    spend_all();
+    assert_within(0);
+}
+
+SCENARIO(a_step_of_valkeys_clock_refills_only_that_time,
+         "limits: {api: {rate: 90/hour, algorithm: token_bucket}}", false)
+{
+    spend_all();
+    await_calm();
+    fake_valkey.clock_step_ms = 10 * 40000;
+    await_calm();
+    spend_all();
+    await_calm();
+    assert_int_equal(counts.admitted_total, (LIMIT + 10) * HOLDERS);
+    fake_valkey.clock_step_ms = 0;
+    spend_all();
+    await_calm();
+    assert_int_equal(counts.admitted_total, (LIMIT + 10) * HOLDERS);
+}
+
+SCENARIO(a_call_is_answered_before_its_deadline_or_dropped_if_it_is_cancelled, quotas, false)
+{
+    for (unsigned node = 0; node < fake_valkey.node_count; node++)
+        fake_valkey.nodes[node].paused_until_ns = world_now_ns + 600 * MS;
+    struct question *hurried = ask(&replicas[0], ACTION_CONSUME, 0, 0),
+                    *patient = ask(&replicas[0], ACTION_CONSUME, 0, 0);
+    struct question *cancelled = ask(&replicas[0], ACTION_CONSUME, 1, 1);
+    hurried->patience.deadline_ns = world_now_ns + 20 * MS;
+    patient->patience.deadline_ns = world_now_ns + 900 * MS;
+    assert_true(await_answer(hurried)->reply.degraded);
+    assert_in_range(world_now_ns - hurried->asked_ns, 15 * MS, 20 * MS);
+    cancelled->patience.is_cancelled = true;
+    assert_false(await_answer(patient)->reply.degraded);
+    assert_within(0);
+    assert_int_equal(counts.admitted_total, 2);
+    arena_free(&hurried->arena);
+    arena_free(&patient->arena);
+}
+
+/* Counts up two named records, on different nodes of a cluster, with an event for each count. */
+struct tick {
+    struct inbox_item item;
+    struct transaction transaction;
+    struct cell cells[2];
+    struct arena arena;
+};
+
+static void apply_tick(struct transaction *transaction, struct instant now)
+{
+    (void)now;
+    struct tick *tick = CONTAINER_OF(transaction, struct tick, transaction);
+    for (size_t i = 0; i < 2; i++) {
+        uint64_t count = 0;
+        text_to_number(named_record_read(tick->cells[i].state).body, &count);
+        struct text body = text_of(arena_printf(&tick->arena, "%lu", count + 1));
+        tick->cells[i].edit =
+            named_record_write(&tick->arena, (struct named_record){text_of(holders[i]), body});
+        if (i == 0)
+            transaction_add_event(transaction, &tick->arena, &tick->cells[0], body);
+    }
+}
+
+static void end_tick(struct transaction *transaction)
+{
+    counts.in_flight--;
+    counts.admitted_total += !transaction->failure;
+    arena_free(&CONTAINER_OF(transaction, struct tick, transaction)->arena);
+}
+
+static void start_tick(struct inbox_item *item, struct decider *decider)
+{
+    store_submit(decider->session, &CONTAINER_OF(item, struct tick, item)->transaction);
+}
+
+#define TICKS 60
+
+struct listed {
+    uint64_t orders[TICKS + 1];
+    struct counter_key keys[TICKS];
+    size_t count;
+};
+
+static void note_event(void *context, const struct counter_key *key, struct state state)
+{
+    struct listed *listed = context;
+    uint64_t count;
+    assert_true(text_to_number(text_skip(state.bytes, EVENT_ORDER_BYTES), &count) &&
+                count <= TICKS && listed->count < TICKS);
+    listed->orders[count] = load_integer(state.bytes.data, EVENT_ORDER_BYTES);
+    listed->keys[listed->count++] = *key;
+}
+
+static void note_record(void *context, const struct counter_key *key, struct state state)
+{
+    struct named_record record = named_record_read(state);
+    assert_true(text_is(record.name, holders[key->bytes[0] > 0]) && text_is(record.body, "60"));
+    ((struct listed *)context)->count++;
+}
+
+static struct listed list_all(struct store_session *session, enum counter_class class)
+{
+    struct listed listed = {0};
+    for (struct listing listing = {class, class == COUNTER_EVENT ? note_event : note_record,
+                                   .context = &listed};
+         !listing.is_over;)
+        assert_null(store_list(session, &listing));
+    return listed;
+}
+
+static void remove_cell(struct transaction *transaction, struct instant now)
+{
+    (void)now;
+    transaction->cells->edit.is_made = true;
+}
+
+static struct tick *new_tick(void)
+{
+    struct arena arena = {0};
+    struct tick *tick = arena_alloc(&arena, sizeof *tick);
+    *tick = (struct tick){{.start = start_tick},
+                          {tick->cells, 2, apply_tick, .done = end_tick},
+                          {{{{0}}, .class = COUNTER_RECORD}, {{{15}}, .class = COUNTER_RECORD}},
+                          arena};
+    counts.in_flight++;
+    return tick;
+}
+
+static void assert_ticks_are_listed(struct store_session *session)
+{
+    assert_int_equal(list_all(session, COUNTER_RECORD).count, 2);
+    struct listed events = list_all(session, COUNTER_EVENT);
+    assert_int_equal(events.count, TICKS);
+    for (size_t i = 0; i < TICKS; i++) {
+        assert_true(events.orders[i] < events.orders[i + 1]);
+        struct transaction removal = {&(struct cell){events.keys[i], .class = COUNTER_EVENT}, 1,
+                                      .apply = remove_cell};
+        store_submit(session, &removal);
+        store_flush(session);
+    }
+    assert_int_equal(list_all(session, COUNTER_EVENT).count, 0);
+}
+
+SCENARIO(records_and_events_are_stored_together_and_listed_in_either_store, quotas, false)
+{
+    for (size_t i = 0; i < TICKS; i++) {
+        replica_send(any_replica(), &new_tick()->item);
+        start_tick(&new_tick()->item, &model.decider);
+        world_sleep(chance(MS));
+    }
+    decider_flush(&model.decider);
+    await_calm();
+    assert_int_equal(counts.admitted_total, 2 * TICKS);
+    assert_ticks_are_listed(model.decider.session);
+
+    struct store_session *session = store_open(&replicas[0].fleet.store, NULL);
+    assert_ticks_are_listed(session);
+    take_down(0, 10, "empty");
+    await_calm();
+    assert_int_equal(list_all(session, COUNTER_RECORD).count, 2);
+    store_close(session);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_answer_is_a_single_servers_through_lost_replies_and_losses_of_data),
+        cmocka_unit_test(a_distant_valkey_with_slow_moments_is_exact),
+        cmocka_unit_test(a_replica_that_pauses_or_dies_lets_nothing_through),
+        cmocka_unit_test(a_broken_connection_charges_no_call_twice),
+        cmocka_unit_test(an_outage_lets_under_one_more_limit_through_and_is_charged_afterwards),
+        cmocka_unit_test(with_refuse_an_outage_lets_nothing_through),
+        cmocka_unit_test(a_replica_that_is_cut_off_adds_only_its_share),
+        cmocka_unit_test(a_restart_with_a_fast_clock_in_an_outage_is_charged_what_it_admitted),
+        cmocka_unit_test(what_valkey_loses_is_put_back_before_any_replica_decides_on_it),
+        cmocka_unit_test(a_step_of_valkeys_clock_refills_only_that_time),
+        cmocka_unit_test(a_call_is_answered_before_its_deadline_or_dropped_if_it_is_cancelled),
+        cmocka_unit_test(records_and_events_are_stored_together_and_listed_in_either_store),
+    };
+    setenv("CMOCKA_TEST_ABORT", "1", 1); /* no test can follow one whose threads are left behind */
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
+    int failures = sodium_init() < 0 || cmocka_run_group_tests(tests, NULL, NULL);
+    arena_drop_spares();
+    return failures;
+}
