@@ -49,3 +49,12 @@ build_fuzzers() {
   CC=clang TARGETS="fuzz ration_objects" build_into build/fuzz -DRATION_TESTS=ON -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1 \
     -DRATION_SANITIZE=address,undefined,fuzzer-no-link
 }
+
+# The last release, whose data and replicas the upgrade tests use. A shallow clone skips them.
+build_released() {
+  [ ! -e build/released/ration ] && git cat-file -e f96a3b6 2>/dev/null || return 0
+  mkdir -p build/released/source
+  git archive f96a3b6 | tar -x -C build/released/source
+  cmake -S build/released/source -B build/released -DCMAKE_BUILD_TYPE=Debug >/dev/null
+  cmake --build build/released -j "$(nproc)" --target ration_program >/dev/null
+}

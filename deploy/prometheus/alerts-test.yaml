@@ -80,3 +80,10 @@ tests:
     promql_expr_test:
       - {eval_time: 19m, expr: 'count(ALERTS{alertname="RationCallsDoNotFit",alertstate="firing"})'}
       - {eval_time: 45m, expr: 'count(ALERTS{alertname="RationCallsDoNotFit",alertstate="firing"})', exp_samples: [value: 1]}
+
+  - interval: 1m
+    input_series:
+      - {series: 'ration_shed_calls_total', values: 0x19 5+5x30}
+    promql_expr_test:
+      - {eval_time: 19m, expr: 'count(ALERTS{alertname="RationOverloaded",alertstate="firing"})'}
+      - {eval_time: 45m, expr: 'count(ALERTS{alertname="RationOverloaded",alertstate="firing"})', exp_samples: [value: 1]}

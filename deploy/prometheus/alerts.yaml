@@ -21,7 +21,13 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Valkey is slow or away, so limits are not exact. `ration status` has the cause.
+          summary: Valkey is slow, away, full or set up wrongly, so limits are not exact. `ration status` has the cause.
+
+      - alert: RationOverloaded
+        expr: increase(ration_shed_calls_total[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A replica refuses calls that it cannot get through in time. Add replicas, or Valkey shards.
 
       - alert: RationOftenDegraded
         expr: >

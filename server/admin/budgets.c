@@ -207,8 +207,8 @@ Usage *budgets_survey(struct budget_survey *survey)
             survey_limit(survey, usage, &policy->limits[i]);
     if (survey->doubt)
         STRING_ADD(survey->decision->arena, usage, notes,
-                   arena_printf(survey->decision->arena, "%s, so these are this server's guesses",
-                                survey->doubt));
+                   arena_printf(survey->decision->arena,
+                                "%s, so these are this replica's estimates", survey->doubt));
     return usage;
 }
 

@@ -80,7 +80,8 @@ static void print_verdict(struct arena *arena, const Decision *decision)
            decision->reason.len ? ": " : "", shown(arena, decision->reason));
     if (decision->retry_after_ms)
         printf("; it would pass in %s", format_duration(arena, decision->retry_after_ms).data);
-    puts(decision->degraded ? " (degraded: Valkey is away, so this is the replica's guess)" : "");
+    puts(decision->degraded ? " (degraded: Valkey is away, so this is the replica's estimate)"
+                            : "");
 }
 
 static struct text state_note(const LimitState *state)

@@ -49,6 +49,7 @@ JOBS = {
     "reload": chores.time_reload,
     "replicas": replicas.time_costs,
     "hot": replicas.time_hot_key,
+    "overload": replicas.time_overload,
 }
 VALKEY_CALLS = {32: 400_000, 1: 150_000}
 PEER_CALLS = 100_000

@@ -1,11 +1,11 @@
 /* The benchmark's load.
  *
- *     load PROTOCOL PORTS CONNECTIONS DEPTH CALLS HOLDERS FIRST [SCRIPT_SHA] [-r RATE] [-t]
+ *     load PROTOCOL PORTS CONNECTIONS DEPTH CALLS HOLDERS FIRST [SCRIPT_SHA] [-r RATE [-c MS]] [-t]
  *
  * The connections are dealt to the PORTS, which commas separate, and each keeps DEPTH calls in
  * flight. With a RATE, calls are instead due evenly, and timed from when they were due. FIRST is
  * "random", or else the holders are named in turn, from that number if it is one. -t is for TLS.
- * Prints one line of JSON. */
+ * With -c, gRPC calls may fail, and are cancelled after MS. Prints one line of JSON. */
 #include "protocols.h"
 
 #include <arpa/inet.h>
@@ -22,6 +22,7 @@
 #define BUFFER_BYTES (1 << 20)
 #define REMEMBERED_CALLS 65536
 #define MAX_PORTS 8
+#define SENT_TOGETHER 7 /* so that the load can outrun the server */
 #define SECOND_NS 1000000000
 
 struct connection {
@@ -29,7 +30,7 @@ struct connection {
     gnutls_session_t tls;
     size_t port_index;
     struct dialogue dialogue;
-    uint64_t sent, answered;
+    uint64_t sent, answered, oldest;
     uint64_t due_ns[REMEMBERED_CALLS];
     size_t size;
     char received[BUFFER_BYTES];
@@ -44,6 +45,7 @@ static struct {
     const struct protocol *protocol;
     struct connection *connections;
     size_t connection_count, port_count;
+    uint64_t cancel_ns, cancelled;
     uint64_t depth, rate, calls, sent, answered, started_ns;
     bool uses_tls;
     struct sample *samples;
@@ -56,10 +58,31 @@ static uint64_t now_ns(void)
     return (uint64_t)now.tv_sec * SECOND_NS + (uint64_t)now.tv_nsec;
 }
 
+static void note_end(struct connection *connection, uint64_t call, uint64_t now)
+{
+    uint64_t *due_ns = &connection->due_ns[call % REMEMBERED_CALLS];
+    uint64_t latency_ns = now - *due_ns;
+    *due_ns = 0;
+    connection->answered++;
+    run.samples[run.answered++] =
+        (struct sample){latency_ns < UINT32_MAX ? (uint32_t)latency_ns : UINT32_MAX,
+                        (uint32_t)connection->port_index};
+}
+
 static void send_calls(struct connection *connection, uint64_t count, uint64_t due_ns)
 {
     static char buffer[BUFFER_BYTES];
     char *end = buffer;
+    for (; run.cancel_ns && connection->oldest < connection->sent; connection->oldest++) {
+        uint64_t oldest_ns = connection->due_ns[connection->oldest % REMEMBERED_CALLS];
+        if (oldest_ns && oldest_ns + run.cancel_ns > due_ns)
+            break;
+        if (!oldest_ns)
+            continue;
+        end = put_cancel(end, connection->oldest);
+        note_end(connection, connection->oldest, due_ns);
+        run.cancelled++;
+    }
     for (; count > 0 && run.sent < run.calls; count--, run.sent++) {
         connection->due_ns[connection->sent++ % REMEMBERED_CALLS] = due_ns;
         end = run.protocol->write(end, &connection->dialogue);
@@ -88,7 +111,7 @@ static uint64_t send_what_is_due(void)
             return due_ns - now;
         if (!room_of(connection))
             break;
-        send_calls(connection, 1, due_ns);
+        send_calls(connection, run.cancel_ns ? SENT_TOGETHER : 1, due_ns);
     }
     return 10ULL * SECOND_NS;
 }
@@ -110,13 +133,8 @@ static void take_answers(struct connection *connection)
         uint64_t call = UINT64_MAX;
         size = run.protocol->read(&connection->dialogue, connection->received + at,
                                   connection->size - at, &call);
-        if (call == UINT64_MAX)
-            continue;
-        uint64_t latency_ns = now - connection->due_ns[call % REMEMBERED_CALLS];
-        connection->answered++;
-        run.samples[run.answered++] =
-            (struct sample){latency_ns < UINT32_MAX ? (uint32_t)latency_ns : UINT32_MAX,
-                            (uint32_t)connection->port_index};
+        if (call != UINT64_MAX && connection->due_ns[call % REMEMBERED_CALLS])
+            note_end(connection, call, now);
     }
     connection->size -= at;
     memmove(connection->received, connection->received + at, connection->size);
@@ -197,8 +215,9 @@ static uint32_t worst_p99_ns(void)
 
 int main(int argc, char **argv)
 {
-    for (int flag; (flag = getopt(argc, argv, "r:t")) != -1;) {
+    for (int flag; (flag = getopt(argc, argv, "r:c:t")) != -1;) {
         run.uses_tls |= flag == 't';
+        run.cancel_ns = flag == 'c' ? strtoul(optarg, NULL, 10) * 1000000 : run.cancel_ns;
         run.rate = flag == 'r' ? strtoul(optarg, NULL, 10) : run.rate;
     }
     char **words = argv + optind;
@@ -210,6 +229,7 @@ int main(int argc, char **argv)
     run.calls = strtoul(words[4], NULL, 10);
     traffic = (struct traffic){strtoul(words[5], NULL, 10), strtoul(words[6], NULL, 10),
                                strcmp(words[6], "random") == 0, words[7]};
+    traffic.may_fail = run.cancel_ns;
     run.samples =
         memset(malloc(run.calls * sizeof *run.samples), 1, run.calls * sizeof *run.samples);
     run.connections = calloc(run.connection_count, sizeof *run.connections);
@@ -223,8 +243,9 @@ int main(int argc, char **argv)
     qsort(run.samples, run.calls, sizeof *run.samples, compare);
     printf("{\"decisions\":%lu,\"refusals\":%lu,\"seconds\":%f,\"p50_ns\":%u,\"p99_ns\":%u,"
            "\"p999_ns\":%u,\"max_ns\":%u,\"worst_port_p99_ns\":%u}\n",
-           run.calls * run.protocol->decisions, traffic.refusals, seconds,
-           run.samples[run.calls / 2].latency_ns, run.samples[run.calls * 99 / 100].latency_ns,
+           (run.calls - run.cancelled - traffic.failures) * run.protocol->decisions,
+           traffic.refusals, seconds, run.samples[run.calls / 2].latency_ns,
+           run.samples[run.calls * 99 / 100].latency_ns,
            run.samples[run.calls * 999 / 1000].latency_ns, run.samples[run.calls - 1].latency_ns,
            worst_p99_ns());
     return 0;

@@ -84,6 +84,11 @@ static char *put_grpc_start(char *out, struct dialogue *dialogue, const char *pa
     return put_u32(out, (uint32_t)message_size);
 }
 
+char *put_cancel(char *out, uint64_t call)
+{
+    return put_u32(put_frame(out, 4, 3, 0, (uint32_t)(2 * call + 1)), 8);
+}
+
 static char *write_unary(char *out, struct dialogue *dialogue)
 {
     out = put_grpc_start(out, dialogue, "/ration.v1.RateLimiter/Consume", 2 + HOLDER_BYTES);
@@ -167,7 +172,10 @@ static size_t read_grpc(struct dialogue *dialogue, const char *bytes, size_t siz
     }
     if (frame[3] == 1 && frame[4] & 1) {
         *call = ntohl(stream) / 2;
-        if (length > 20)
+        /* A whole response in one frame starts with its status, which is in HPACK's static table.
+         */
+        traffic.failures += frame[9] == 0x88;
+        if (!traffic.may_fail && length > 20)
             die("a call ended with an error");
     }
     return 9 + length;

@@ -30,8 +30,12 @@ extern struct traffic {
     bool is_random;
     const char *script_sha;
     uint64_t refusals;
+    bool may_fail;
+    uint64_t failures;
 } traffic;
 
 const struct protocol *protocol_named(const char *name);
 
 _Noreturn void die(const char *message);
+/* For gRPC. Returns the end of what it wrote. */
+char *put_cancel(char *out, uint64_t call);

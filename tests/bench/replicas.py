@@ -11,13 +11,10 @@ HOT = "limits: {api: {rate: 1/minute, burst: 1_000_000_000}}"
 HOT_BESIDE_OTHERS = HOT[:-1] + ", all: {rate: 1/minute, burst: 1_000_000_000, per: global}}"
 
 
-def start_fleet(bench, stack, valkey, policy, flags, core):
+def start_fleet(bench, stack, valkey, policy, core):
     url = ["--valkey", f"redis://127.0.0.1:{valkey.ports['valkey']}"]
     return Group(
-        [
-            start_ration(stack, bench.build, bench.folder, None, policy, *url, *flags, core=core)
-            for _ in range(3)
-        ]
+        [start_ration(stack, bench.build, bench.folder, None, policy, *url, core=core) for _ in range(3)]
     )
 
 
@@ -37,7 +34,7 @@ def time_costs(bench):
     ):
         with ExitStack() as stack:
             valkey = start(stack, bench.folder)
-            fleet = start_fleet(bench, stack, valkey, policy, [], LOAD_CORE)
+            fleet = start_fleet(bench, stack, valkey, policy, LOAD_CORE)
             before = valkey.memory_bytes()
             fleet.measure(load(bench, fleet, 32, HOLDERS, HOLDERS, "each"))
             memory = (valkey.memory_bytes() - before) / HOLDERS
@@ -69,14 +66,13 @@ def describe(title, fleet, result):
 def time_hot_key(bench):
     print("Three replicas at 10,000 calls a second, unpinned: p50, the worst replica's p99, and the longest")
     is_met = True
-    for title, start, policy, holders, flags in (
-        ("One hot key", start_valkey, HOT, 1, []),
-        ("One hot key, with the default timeout", start_valkey, HOT, 1, []),
-        ("A global limit beside a holder's", start_valkey, HOT_BESIDE_OTHERS, 10_000, []),
-        ("The same on a cluster", start_cluster, HOT_BESIDE_OTHERS, 10_000, []),
+    for title, start, policy, holders in (
+        ("One hot key", start_valkey, HOT, 1),
+        ("A global limit beside a holder's", start_valkey, HOT_BESIDE_OTHERS, 10_000),
+        ("The same on a cluster", start_cluster, HOT_BESIDE_OTHERS, 10_000),
     ):
         with ExitStack() as stack:
-            fleet = start_fleet(bench, stack, start(stack, bench.folder, core=[]), policy, flags, [])
+            fleet = start_fleet(bench, stack, start(stack, bench.folder, core=[]), policy, [])
             result = fleet.measure(
                 load(bench, fleet, 4000, 100_000, holders, "random", "-r", 10_000), core=[]
             )
@@ -88,12 +84,37 @@ def time_hot_key(bench):
     ):
         with ExitStack() as stack:
             valkey = start_valkey(stack, bench.folder, core=[])
-            fleet = start_fleet(bench, stack, valkey, POLICY, [], [])
+            fleet = start_fleet(bench, stack, valkey, POLICY, [])
             for seconds, number in (1, stop), (3, signal.SIGCONT):
                 threading.Timer(seconds, valkey.process.send_signal, [number]).start()
             describe(
                 title,
                 fleet,
                 fleet.measure(load(bench, fleet, 4000, 10_000, 10_000, "random", "-r", 2000), core=[]),
+            )
+    return is_met
+
+
+def time_overload(bench):
+    """The replica has one core, and Valkey shares the other with the load."""
+    print("One replica at three times its capacity for 10 s, each call cancelled after 150 ms")
+    is_met = True
+    for protocol, size, depth in ("grpc", 1, 32), ("batch", 100, 1):
+        with ExitStack() as stack:
+            url = f"redis://127.0.0.1:{start_valkey(stack, bench.folder, core=LOAD_CORE).ports['valkey']}"
+            server = start_ration(
+                stack, bench.build, bench.folder, None, POLICY, "--valkey", url, "--max-memory", "256MiB"
+            )
+            words = [bench.build / "tests/load", protocol, server.ports["grpc"], 32]
+            capacity = server.measure([*words, depth, 1_000_000 // size, 100_000, "random"])["per_second"]
+            rate = int(3 * capacity / size)
+            result = server.measure([*words, 4000, 10 * rate, 100_000, "random", "-r", rate, "-c", 150])
+            share = result["per_second"] / capacity
+            is_met &= share >= 0.8
+            print(
+                f"  {protocol:<8}{capacity:,.0f} a second, then {share:.0%} of that in {result['seconds']:.1f} s; "
+                f"{server.memory_bytes() >> 20} MiB; {server.metric('degraded_decisions_total'):.0f} degraded, "
+                f"{server.metric('cancelled_calls_total'):.0f} cancelled",
+                flush=True,
             )
     return is_met

@@ -123,5 +123,6 @@ def certificates(tmp_path_factory):
             "subjectAltName=IP:127.0.0.1,DNS:localhost",
             "extendedKeyUsage=serverAuth",
         )
+        make(f"{prefix}bare", f"{prefix}ca", "subjectAltName=IP:127.0.0.1", "extendedKeyUsage=serverAuth")
         make(f"{prefix}client", f"{prefix}ca", "extendedKeyUsage=clientAuth")
     return folder

@@ -1,5 +1,6 @@
 """A real server in a scratch folder, and ways to call it."""
 
+import contextlib
 import functools
 import hashlib
 import http.client
@@ -198,6 +199,14 @@ class Server:
             process.terminate()
             assert process.wait(PATIENCE_SECONDS) == 0, self.log
             assert "Sanitizer" not in self.log, self.log
+
+    @contextlib.contextmanager
+    def paused(self):
+        pause(self.process)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def kill(self):
         process, self.process = self.process, None

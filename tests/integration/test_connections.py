@@ -4,7 +4,7 @@ import http.client
 import resource
 import socket
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import grpc
 import h2.events
@@ -107,11 +107,16 @@ def test_a_flood_of_frames_ends_only_its_own_connection(serve, kind):
         "pings": (b"", b"\0\0\x08\6\0\0\0\0\0" + bytes(8)),
         "garbage": (b"", b"\xff" * 20),
     }[kind]
-    with Wire(server.grpc) as wire, suppress(ConnectionError):
-        wire.socket.sendall(first + repeated * 50000)
-        while wire.socket.recv(1 << 20):
-            pass
-    assert_answers(server)
+    bystander = http.client.HTTPConnection("127.0.0.1", server.http)
+    assert send(bystander, "GET", "/readyz").status == 200
+    with Wire(server.grpc) as one, Wire(server.grpc) as other, closing(bystander):  # one on each thread
+        assert [each.call(call_frame(holder="a"))[0]["grpc-status"] for each in (one, other)] == ["0", "0"]
+        with Wire(server.grpc) as wire, suppress(ConnectionError):
+            wire.socket.sendall(first + repeated * 50000)
+            while wire.socket.recv(1 << 20):
+                pass
+        assert [each.call(call_frame(holder="a"))[0]["grpc-status"] for each in (one, other)] == ["0", "0"]
+        assert send(bystander, "GET", "/readyz").status == 200
 
 
 def test_a_stop_announces_itself_before_it_names_the_last_stream(serve):

@@ -176,19 +176,21 @@ def test_a_rolling_policy_change_shows_in_status_and_refills_nothing(serve, stac
     eventually(lambda: fleet[1].cli("status").stdout.count(version) == 4)
 
 
-def test_a_reload_waits_for_the_calls_that_wait_for_valkey(serve, stack, tmp_path):
+def test_calls_that_wait_for_valkey_keep_their_policy_and_account(serve, stack, tmp_path):
     valkey = Valkey(stack, tmp_path).start()
-    (server,) = start_fleet(serve, valkey, POLICY, count=1)
+    (server,) = start_fleet(serve, valkey, POLICY, "--valkey-timeout", 20000, count=1)
+    key = server.admin("CreateKey", holder="b")["apiKey"]
     with server.channel() as channel, ThreadPoolExecutor() as pool:
         stub(channel, "Check")(holder="a")
         with valkey.paused():
             calls = [
                 pool.submit(server.consume, holder="a"),
-                pool.submit(stub(channel, "Consume"), holder="b"),
+                pool.submit(stub(channel, "Consume"), api_key=key),
             ]
-            for burst in 91, 92:
-                server.policy.write_text(POLICY.replace("90", str(burst)))
-                eventually(lambda: "reloaded the policy" in server.log)
+            time.sleep(0.2)
+            for name in "second", "third":
+                assert server.reload(POLICY.replace("api", name)) is None
+            assert not any(each.done() for each in calls)
         assert (calls[0].result()["limits"][0]["name"], calls[1].result().limits[0].name) == ("api", "api")
 
 
@@ -317,6 +319,9 @@ def test_a_folder_is_not_merged_into_another_fleet(serve, stack, tmp_path):
     with there.paused():
         ours.start()
     eventually(lambda: "another fleet" in ours.alarms())
+    values = there.value_count()
+    assert [ours.consume(holder=f"h{number}")["degraded"] for number in range(20)] == [True] * 20
+    assert there.value_count() == values
     single.stop()
     assert "empty one" in run("migrate", "--data", single.data, "--valkey", there.url).stderr
     assert [each.admin("GetStatus")["storedKeys"] for each in (theirs, single.start())] == [1, 1]

@@ -59,7 +59,7 @@ def test_without_valkey_each_gets_its_share_and_that_is_charged_afterwards(
     assert not fleet[0].consume(holder="b")["degraded"]
 
 
-def test_a_replica_keeps_its_keys_its_share_and_its_tabs_across_a_crash_without_valkey(
+def test_a_replica_keeps_its_keys_its_share_and_its_backlog_across_a_crash_without_valkey(
     serve, stack, tmp_path
 ):
     valkey = Valkey(stack, tmp_path, "--appendonly", "yes", "--appendfsync", "always").start()
@@ -78,7 +78,7 @@ def test_a_replica_keeps_its_keys_its_share_and_its_tabs_across_a_crash_without_
     assert (b.consume(api_key=paying, idempotency_key="once"), passes(b, 25, api_key=paying)) == (first, 20)
     assert b.try_admin("SetHolder", name="carol").json["code"] == "unavailable"
     assert b.try_admin("Reset", caller={"holder": "alice"}).json["code"] == "unavailable"
-    assert "guesses" in b.cli("usage", "alice").stdout
+    assert "estimates" in b.cli("usage", "alice").stdout
 
     valkey.start()
     await_calm(fleet)

@@ -141,6 +141,7 @@ class Relay:
         self.listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         self.url = f"redis://127.0.0.1:{self.listener.getsockname()[1]}"
         self.port, self.delay_seconds, self.replies_to_lose = port, 0, 0
+        self.rewrite = lambda reply: reply
         threading.Thread(target=self.accept, daemon=True).start()
 
     def accept(self):
@@ -158,5 +159,5 @@ class Relay:
                     self.replies_to_lose -= 1
                     break
                 time.sleep(self.delay_seconds if is_reply else 0)
-                target.sendall(data)
+                target.sendall(self.rewrite(data) if is_reply else data)
             target.shutdown(socket.SHUT_RDWR)

@@ -95,6 +95,25 @@ TEST(a_table_its_records_and_its_copy_all_agree_with_a_model)
     buffer_free(&records);
 }
 
+TEST(each_class_is_replayed_into_its_own_area_whole_or_as_a_patch)
+{
+    static const char bytes[200] = "state";
+    const struct counter_key key = {{0}};
+    for (enum counter_class class = 0; class < COUNTER_CLASSES; class ++) {
+        struct buffer records = {0};
+        struct state first = {{bytes, 100}, 5}, second = {{bytes, sizeof bytes}, 9};
+        record_write(&records, &key, class, first);
+        record_write_change(&records, &key, class, first, class == COUNTER_ANSWER ? 0 : 100,
+                            second);
+        struct counters *counters = counters_create(INT64_MAX);
+        assert_int_equal(record_replay(buffer_text(&records), counters, 1), records.size);
+        assert_true(state_equal(table_find(counters_table(counters, &key, class), &key), second));
+        assert_int_equal(counters->usage.counters[class], 1);
+        counters_free(counters);
+        buffer_free(&records);
+    }
+}
+
 static char ring_path[] = "/tmp/ration-ring-XXXXXX";
 
 static struct ring *reopen(struct ring *ring, uint64_t run, uint64_t position, const char *expected)
@@ -177,6 +196,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_table_its_records_and_its_copy_all_agree_with_a_model),
+        cmocka_unit_test(each_class_is_replayed_into_its_own_area_whole_or_as_a_patch),
         cmocka_unit_test(a_ring_recovers_past_a_hole_and_only_for_its_own_run),
         cmocka_unit_test(a_full_ring_drops_and_counts_until_it_is_released),
         cmocka_unit_test(a_sliding_window_stays_small_however_much_it_counts),

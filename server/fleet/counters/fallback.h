@@ -1,4 +1,4 @@
-/* Deciding without Valkey: on the last known states, and on backlogs in this process's own store,
+/* Deciding without Valkey: on the last known states, and on backlogs in the local store,
  * which keeps them across a restart. For one thread. */
 #pragma once
 

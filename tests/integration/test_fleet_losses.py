@@ -1,0 +1,302 @@
+"""Replicas when Valkey forgets, is full or is set up wrongly, and when they have too much to do."""
+
+import os
+import re
+import subprocess
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+from fleet import POLICY, await_calm, race, start_fleet
+from harness import LIMITER, RELEASE, eventually, free_port, key_hash, message_class, need, remaining
+from test_reliability import with_faults
+from valkey import Cluster, Relay, Valkey
+
+pytestmark = pytest.mark.one_store
+
+
+def restart(valkey):
+    valkey.kill()
+    valkey.start()
+
+
+def test_with_default_flags_a_distant_valkey_and_busy_cores_exactly_the_limit_passes(serve, stack, tmp_path):
+    relay = Relay(stack, Valkey(stack, tmp_path).start().port)
+    relay.delay_seconds = 0.003
+    for _ in range(os.cpu_count()):
+        hog = stack.enter_context(subprocess.Popen(["sh", "-c", "while :; do :; done"]))
+        stack.callback(hog.kill)
+    fleet = [serve("limits: {api: 600/hour}", "--valkey", relay.url, build=RELEASE) for _ in range(3)]
+    answers = Counter((each.status, each.degraded) for each in race(fleet, [{"holder": "a"}] * 900))
+    assert answers == {(200, False): 600, (429, False): 300}
+
+
+def test_a_degraded_refusal_asks_for_seconds_and_the_spell_is_logged(serve, stack, tmp_path):
+    valkey = Valkey(stack, tmp_path).start()
+    fleet = server, _ = start_fleet(serve, valkey, "limits: {api: 4/month}", count=2)
+    with valkey.paused():
+        answers = [server.consume(holder="a") for _ in range(3)]
+    assert [(each["status"], each["retryAfterMs"]) for each in answers] == [(200, 0), (200, 0), (429, 2000)]
+    await_calm(fleet)
+    eventually(lambda: "exact again, after 3 degraded" in server.log)
+
+
+@pytest.mark.parametrize("kind", [Valkey, Cluster])
+def test_budgets_that_a_snapshot_lacks_are_put_back_before_any_replica_decides(serve, stack, tmp_path, kind):
+    valkey = kind(stack, tmp_path).start()
+    nodes = getattr(valkey, "nodes", [valkey])
+    policy = "limits: {api: 60/month, log: 70/hour}"
+    fleet = spender, other = start_fleet(serve, valkey, policy, "--valkey-fallback", "refuse", count=2)
+    spender.consume(holder="a")
+    for node in nodes:
+        node("SAVE")
+    spender.load("batch", 20, 2000)
+    assert sum(spender.consume(holder="a")["status"] == 200 for _ in range(60)) == 59
+    for node in nodes:
+        restart(node)
+    first = eventually(lambda: (answer := other.consume(holder="a"))["status"] != 503 and answer)
+    assert (first["status"], remaining(first)) == (429, {"api": 0, "log": 10})
+    await_calm(fleet)
+    assert (other.left("user-00001999"), "has lost writes" in spender.log) == (59, True)
+
+
+def test_a_revocation_a_deletion_and_a_later_field_survive_a_stale_write(serve, stack, tmp_path):
+    valkey = Valkey(stack, tmp_path).start()
+    a, b = start_fleet(serve, valkey, POLICY + "\nplans: {free: {}, pro: {}}", count=2)
+    for name in "revoked", "deleted":
+        a.admin("RegisterKey", holder=name, id="k", hash=key_hash(name))
+    a.admin("SetHolder", name="timed", plan="free", asOf="2026-05-01T09:00:01Z")
+    eventually(lambda: b.admin("GetStatus")["storedHolders"] == 3)
+    b.stop()
+    valkey("SAVE")
+    a.admin("RevokeKey", holder="revoked", id="k")
+    a.admin("DeleteHolder", name="deleted")
+    a.admin("SetHolder", name="timed", plan="pro", asOf="2026-05-01T09:00:05Z")
+    a.stop()
+    restart(valkey)
+    b.start()
+    for name in "revoked", "deleted":
+        b.admin("RegisterKey", holder=name, id="k", hash=key_hash(name), expires="2999-01-01")
+    b.admin("SetHolder", name="deleted", plan="pro")
+    b.admin("SetHolder", name="timed", plan="free", subscription="active", asOf="2026-05-01T09:00:03Z")
+
+    def state(server):
+        timed = server.admin("GetHolder", name="timed")["account"]
+        statuses = [server.consume(api_key=key)["status"] for key in ("revoked", "deleted")]
+        return (
+            statuses,
+            server.try_admin("GetHolder", name="deleted").status,
+            timed["plan"],
+            timed["subscription"],
+        )
+
+    for server in a.start(), b, serve(a.policy.read_text(), *a.flags):
+        eventually(lambda server=server: state(server) == ([401, 401], 404, "pro", "active"))
+    b.admin("RegisterKey", holder="deleted", id="k", hash=key_hash("deleted"))
+    eventually(lambda: a.consume(api_key="deleted")["status"] == 200)
+    assert "deletions" not in a.cli("export").stdout
+
+
+def test_a_new_replica_that_finds_it_empty_first_costs_no_budget(serve, stack, tmp_path):
+    valkey = Valkey(stack, tmp_path).start()
+    old = serve(POLICY, "--valkey", valkey.url)
+    old.consume(holder="a")
+    with old.paused():
+        valkey("FLUSHALL")
+        new = serve(POLICY, "--valkey", valkey.url)
+        new.admin("SetHolder", name="new")
+    eventually(lambda: new.left("a") == 89 and old.admin("GetStatus")["storedHolders"] == 1)
+
+
+def test_fields_of_a_later_version_survive_a_write(serve, stack, tmp_path):
+    valkey = Valkey(stack, tmp_path).start()
+    server = serve(POLICY, "--valkey", valkey.url)
+
+    def field(number, value):
+        return bytes([number << 3 | 2, len(value)]) + value
+
+    unknown = b"\xfa\x07\x06future"
+    (stream,) = [key.replace(b"roster", b"directory") for key in valkey("KEYS", "*roster")]
+    valkey(
+        "XADD", stream, "*", "changes", field(1, b"\x08\x01" + field(2, field(2, field(1, b"a") + unknown)))
+    )
+    eventually(lambda: server.admin("GetStatus")["storedHolders"])
+    server.stop()
+    server.start().admin("SetHolder", name="a", subscription="active")
+    written = valkey("XREVRANGE", stream, "+", "-", "COUNT", 2)[1][1][1]
+    assert (b"active" in written, unknown in written) == (True, True)
+
+
+def test_a_valkey_that_may_evict_stops_the_start_or_raises_an_alarm(prepare, stack, tmp_path):
+    valkey = Valkey(stack, tmp_path, "--maxmemory-policy", "allkeys-lru").start()
+    server = prepare(POLICY, "--valkey", valkey.url)
+    assert "maxmemory-policy is allkeys-lru" in server.refuse_to_start()
+    valkey("CONFIG", "SET", "maxmemory-policy", "volatile-lru")
+    assert not server.start().alarms()
+    valkey("CONFIG", "SET", "maxmemory-policy", "allkeys-lfu")
+    eventually(lambda: "set it to noeviction" in server.alarms())
+    server.stop()
+    valkey("ACL", "SETUSER", "default", "-info")
+    assert ("does not tell" in server.start().log, server.consume(holder="a")["degraded"]) == (True, False)
+
+
+def test_a_server_that_is_too_old_stops_the_start(prepare, stack, tmp_path):
+    relay = Relay(stack, Valkey(stack, tmp_path).start().port)
+    relay.rewrite = lambda data: re.sub(rb"(version\r\n)\$\d+\r\n[\d.]+", rb"\1$6\r\n6.0.20", data)
+    assert "Redis 6.2 or later" in prepare(POLICY, "--valkey", relay.url).refuse_to_start()
+
+
+@pytest.mark.parametrize("program", ["valkey-server", "redis-server"])
+def test_a_full_valkey_takes_a_revocation_and_says_that_it_is_full(serve, stack, tmp_path, program):
+    valkey = Valkey(stack, tmp_path, "--maxmemory", "4mb", program=need(program)).start()
+    fleet = a, b = start_fleet(serve, valkey, POLICY, count=2, build=RELEASE)
+    keys = [a.admin("CreateKey", holder="a", id=str(number))["apiKey"] for number in range(10)]
+    a.load("batch", 1000, 100_000)
+    eventually(lambda: "is full" in a.alarms())
+    for number, key in enumerate(keys):
+        a.admin("RevokeKey", holder="a", id=str(number))
+        eventually(lambda key=key: b.consume(api_key=key)["status"] == 401)
+    valkey("CONFIG", "SET", "maxmemory", 0)
+    await_calm(fleet)
+    assert b.left("user-00099999") == 89
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_long_sliding_window_costs_valkey_little_for_each_call(serve, stack, tmp_path, count):
+    valkey = Valkey(stack, tmp_path, "--appendonly", "yes").start()
+    fleet = start_fleet(serve, valkey, "limits: {api: 1000/hour}", count=count, build=RELEASE)
+
+    def cost_of(calls):
+        """Less what heartbeats take meanwhile."""
+
+        def sample():
+            info = valkey("INFO").decode()
+            numbers = [
+                int(re.search(rf"\n{name}:(\d+)", info)[1])
+                for name in ("aof_current_size", "total_net_input_bytes", "total_net_output_bytes")
+            ]
+            return time.monotonic(), numbers[0], numbers[1] + numbers[2]
+
+        start = sample()
+        for number in range(calls):
+            assert fleet[number % count].consume(holder="a")["status"] == 200
+            time.sleep(0.001)
+        middle = sample()
+        time.sleep(middle[0] - start[0])
+        return [(2 * middle[index] - start[index] - sample()[index]) / calls for index in (1, 2)]
+
+    cost_of(800)
+    assert all(100 < cost < 600 for cost in cost_of(200))
+    assert serve(fleet[0].policy.read_text(), *fleet[0].flags).consume(holder="a")["status"] == 429
+
+
+def test_the_pages_of_a_window_leave_valkey_with_it(serve, stack, tmp_path):
+    valkey = Valkey(stack, tmp_path).start()
+    server = serve("limits: {api: 900/hour}", "--valkey", valkey.url)
+    for _ in range(100):
+        server.consume(holder="a")
+        time.sleep(0.001)
+    before = valkey.value_count()
+    server.admin("Reset", caller={"holder": "a"})
+    eventually(lambda: valkey.value_count() <= before - 10)
+
+
+def test_each_node_of_a_cluster_may_have_a_certificate_for_its_own_address(
+    serve, stack, tmp_path, certificates
+):
+    cluster = Cluster(stack, tmp_path).start()
+    ports = []
+    for node, name in zip(cluster.nodes, ["server", "bare", "bare"], strict=True):
+        ports.append(free_port())
+        files = [certificates / each for each in (f"{name}.pem", f"{name}.key", "ca.pem")]
+        settings = dict(
+            zip(["tls-cert-file", "tls-key-file", "tls-ca-cert-file"], map(str, files), strict=True)
+        )
+        node(
+            "CONFIG",
+            "SET",
+            *[word for pair in settings.items() for word in pair],
+            "tls-auth-clients",
+            "no",
+            "tls-port",
+            ports[-1],
+        )
+    eventually(lambda: cluster.nodes[0]("CLUSTER", "NODES").count(b"connected") == 3)
+    time.sleep(1)
+    server = serve(
+        POLICY, "--valkey", f"rediss://localhost:{ports[0]}", "--valkey-ca", certificates / "ca.pem"
+    )
+    eventually(lambda: not any(server.consume(holder=f"h{number}")["degraded"] for number in range(40)), 10)
+
+
+def test_nothing_is_sent_to_another_database_than_the_one_named(serve, stack, tmp_path):
+    valkey = Valkey(stack, tmp_path).start()
+    server = serve(POLICY, "--valkey", f"{valkey.url}/3")
+    valkey("ACL", "SETUSER", "default", "-select")
+    with ThreadPoolExecutor(4) as pool:
+        calls = [pool.submit(server.consume, holder=f"h{number}") for number in range(200)]
+        valkey("CLIENT", "KILL", "TYPE", "normal")
+    assert (calls[-1].result()["status"], valkey("DBSIZE")) == (200, 0)
+
+
+def test_calls_that_are_cancelled_while_they_wait_are_not_charged(serve, stack, tmp_path):
+    valkey = Valkey(stack, tmp_path).start()
+    fleet = (server,) = start_fleet(serve, valkey, POLICY, count=1)
+    with server.channel() as channel:
+        consume = channel.unary_unary(LIMITER + "Consume")
+        call = message_class("Call")(holder="a").SerializeToString()
+        consume(call)
+        with valkey.paused():
+            calls = [consume.future(call, timeout=60) for _ in range(50)]
+            time.sleep(0.1)
+            cancelled = sum(each.cancel() for each in calls)
+            eventually(lambda: server.metrics()["cancelled_calls_total"] == cancelled)
+    await_calm(fleet)
+    assert (cancelled > 0, server.left("a")) == (True, 89 - (50 - cancelled))
+
+
+def test_more_calls_than_it_can_hold_are_refused_at_once_and_uncharged(serve, stack, tmp_path):
+    relay = Relay(stack, Valkey(stack, tmp_path).start().port)
+    relay.delay_seconds = 0.01
+    policy = "limits: {api: 5/hour}"
+    server = serve(policy, "--valkey", relay.url, "--max-memory", "64MiB", build=RELEASE)
+    batches = [
+        message_class("CallBatch")(
+            calls=[{"holder": f"{number}-{each}"} for each in range(1000)]
+        ).SerializeToString()
+        for number in range(60)
+    ]
+    with server.channel() as channel:
+        calls = [channel.unary_unary(LIMITER + "ConsumeBatch").future(batch, timeout=60) for batch in batches]
+        codes = [each.code() for each in calls]
+    assert set(codes) == {grpc.StatusCode.OK, grpc.StatusCode.UNAVAILABLE}
+    assert ("overloaded" in server.log, server.metrics()["shed_calls_total"]) == (
+        True,
+        1000 * codes.count(grpc.StatusCode.UNAVAILABLE),
+    )
+    assert [server.left(f"{number}-7") for number in range(60)] == [
+        4 if code == grpc.StatusCode.OK else 5 for code in codes
+    ]
+
+
+def test_a_stalled_disk_holds_up_no_status_heartbeat_or_revocation(prepare, serve, stack, tmp_path):
+    valkey = Valkey(stack, tmp_path).start()
+    stalled = prepare(
+        POLICY, "--valkey", valkey.url, environment=with_faults(tmp_path), build=RELEASE
+    ).start()
+    other = serve(POLICY, "--valkey", valkey.url)
+    (tmp_path / "fault").write_text("stall")
+    stack.callback((tmp_path / "fault").unlink, missing_ok=True)
+    with ThreadPoolExecutor() as pool:
+        write = pool.submit(stalled.admin, "SetHolder", name="stuck")
+        key = other.admin("CreateKey", holder="a", id="k")["apiKey"]
+        eventually(lambda: stalled.consume(api_key=key)["status"] == 200)
+        other.admin("RevokeKey", holder="a", id="k")
+        eventually(lambda: stalled.consume(api_key=key)["status"] == 401)
+        time.sleep(3.5)  # after which a silent replica would be off the roster
+        assert (stalled.metrics()["stored_keys"], len(other.admin("GetStatus")["replicas"])) == (1, 2)
+        assert (stalled.admin("GetStatus")["storedHolders"], write.done()) == (2, False)
+        (tmp_path / "fault").unlink()
+    assert write.result()["created"]
