@@ -28,16 +28,12 @@ static void finish_one(struct decision *decision)
         rpc_reply(rpc, &decision->reply);
 }
 
-/* As cheaply as it can, since each refusal takes time from the calls that were let in. */
 static bool sheds(struct rpc *rpc, size_t call_count)
 {
-    if (rpc_admit(rpc))
-        return false;
-    tally_events(&rpc->engine->tally, EVENT_SHED, call_count);
-    rpc->code = RPC_UNAVAILABLE;
-    rpc->message = OVERLOADED;
-    rpc->finish(rpc);
-    return true;
+    bool is_shed = engine_sheds(rpc->engine, call_count);
+    if (is_shed)
+        rpc_fail(rpc, RPC_UNAVAILABLE, OVERLOADED);
+    return is_shed;
 }
 
 static void decide_one(struct rpc *rpc, enum action action)

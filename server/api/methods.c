@@ -15,11 +15,14 @@
     TEXT_INIT("/grpc.reflection." version ".ServerReflection/ServerReflectionInfo")
 
 const struct method gateway_methods[] = {
-    {LIMITER("Consume"), &ration__v1__call__descriptor, .handle = limiter_consume},
-    {LIMITER("Check"), &ration__v1__call__descriptor, .handle = limiter_check},
+    {LIMITER("Consume"), &ration__v1__call__descriptor, .handle = limiter_consume,
+     .is_one_call = true},
+    {LIMITER("Check"), &ration__v1__call__descriptor, .handle = limiter_check, .is_one_call = true},
     {LIMITER("ConsumeBatch"), &ration__v1__call_batch__descriptor, .handle = limiter_consume_batch},
-    {LIMITER("Charge"), &ration__v1__call__descriptor, .handle = limiter_charge},
-    {LIMITER("Refund"), &ration__v1__call__descriptor, .handle = limiter_refund},
+    {LIMITER("Charge"), &ration__v1__call__descriptor, .handle = limiter_charge,
+     .is_one_call = true},
+    {LIMITER("Refund"), &ration__v1__call__descriptor, .handle = limiter_refund,
+     .is_one_call = true},
 
     /* Envoy fails open on errors, so these refuse instead. */
     {TEXT_INIT("/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"),

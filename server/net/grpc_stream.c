@@ -4,7 +4,6 @@
 #include "base/memory.h"
 
 #include <assert.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #define PREFIX_BYTES 5
@@ -134,10 +133,11 @@ void grpc_stream_close(struct grpc_stream *stream)
     recycle_if_unused(stream);
 }
 
+/* The name has to last. */
 static nghttp2_nv copied_header(const char *name, struct text value)
 {
     return (nghttp2_nv){(uint8_t *)name, (uint8_t *)value.data, strlen(name), value.size,
-                        NGHTTP2_NV_FLAG_NONE};
+                        NGHTTP2_NV_FLAG_NO_COPY_NAME};
 }
 
 /* As trailers or, if nothing was sent yet, as the whole response. */
@@ -145,13 +145,14 @@ static void submit_status(struct grpc_stream *stream)
 {
     nghttp2_nv headers[5] = {REPLY_HEADERS, FIXED_HEADER("grpc-status", "0")};
     size_t count = 3;
-    char code[4];
+    const char code[] = {(char)('0' + stream->code / 10), (char)('0' + stream->code % 10)};
     if (stream->code != RPC_OK) {
-        snprintf(code, sizeof code, "%d", stream->code);
-        headers[2] = copied_header("grpc-status", text_of(code));
+        headers[2] =
+            copied_header("grpc-status", text_skip((struct text){code, 2}, stream->code < 10));
         headers[count++] = copied_header("grpc-message", buffer_text(&stream->message));
-        headers[count++] = copied_header("grpc-accept-encoding", TEXT("identity,gzip"));
     }
+    if (stream->code == RPC_UNIMPLEMENTED)
+        headers[count++] = copied_header("grpc-accept-encoding", TEXT("identity,gzip"));
     if (stream->has_sent_headers)
         nghttp2_submit_trailer(stream->session->h2, stream->id, headers + 2, count - 2);
     else
@@ -368,6 +369,8 @@ void grpc_stream_on_headers_end(struct grpc_stream *stream)
                  quoted(&rpc->arena, buffer_text(&stream->message)));
     } else if (stream->has_bad_timeout) {
         end_stream(stream, RPC_INTERNAL, "malformed grpc-timeout");
+    } else if (method->is_one_call && engine_sheds(stream->pool->engine, 1)) {
+        end_stream(stream, RPC_UNAVAILABLE, OVERLOADED);
     }
     account(stream);
 }

@@ -133,11 +133,6 @@ bool rpc_gunzip(struct rpc *rpc, struct text *bytes, enum rpc_code code_if_broke
     return is_whole && bytes->size <= method_max_bytes(rpc->method);
 }
 
-bool rpc_admit(struct rpc *rpc)
-{
-    return rpc->is_admitted |= !rpc->engine->decider.session->is_overloaded;
-}
-
 struct decision *rpc_new_decision(struct rpc *rpc, const Call *call, enum action action,
                                   void (*done)(struct decision *decision), void *context)
 {
@@ -145,7 +140,8 @@ struct decision *rpc_new_decision(struct rpc *rpc, const Call *call, enum action
     decision->done = done;
     decision->context = context;
     decision->patience = &rpc->patience;
-    decision->is_shed = !rpc_admit(rpc);
+    decision->is_shed = !rpc->is_admitted && rpc->engine->decider.session->is_overloaded;
+    rpc->is_admitted = !decision->is_shed;
     assert(rpc->lease);
     return decision;
 }

@@ -64,6 +64,7 @@ struct method {
     enum access access;
     enum method_kind kind;
     enum method_place runs;
+    bool is_one_call; /* so that, under overload, it can be refused unread */
     bool has_no_json; /* our subset of its proto has the same wire form, but not the same JSON */
     enum account_kind account_kind; /* for a handler that serves both holders and orgs */
     /* If set, it answers a request that cannot be read, in place of an error. */
@@ -101,8 +102,6 @@ enum rpc_code rpc_code_of_refusal(unsigned status);
 /* Connect's JSON for an error. */
 void rpc_write_error(struct buffer *out, enum rpc_code code, const char *message);
 
-/* False if its calls are to fail at once, for the sake of those that are waiting. */
-bool rpc_admit(struct rpc *rpc);
 /* A decision on this RPC's engine and arena, ready to start. */
 struct decision *rpc_new_decision(struct rpc *rpc, const Call *call, enum action action,
                                   void (*done)(struct decision *decision), void *context);

@@ -58,6 +58,14 @@ void lease_release(struct lease *lease)
     free(lease);
 }
 
+bool engine_sheds(struct engine *engine, size_t call_count)
+{
+    bool is_overloaded = engine->decider.session->is_overloaded;
+    if (is_overloaded)
+        tally_events(&engine->tally, EVENT_SHED, call_count);
+    return is_overloaded;
+}
+
 void engine_observe(struct engine *engine, const struct decision *decision)
 {
     if (decision->failure) {

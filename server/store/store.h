@@ -9,7 +9,7 @@
 /* How many transactions it pays to have in hand, so that their cache misses overlap. */
 #define STORE_QUEUE_LENGTH 8
 
-#define OVERLOADED "the server is overloaded; try again"
+#define OVERLOADED "overloaded; try again"
 
 /* For a thread that may not wait. */
 struct store_loop {

@@ -45,7 +45,7 @@ static struct {
     const struct protocol *protocol;
     struct connection *connections;
     size_t connection_count, port_count;
-    uint64_t cancel_ns, cancelled;
+    uint64_t cancel_ns, failed;
     uint64_t depth, rate, calls, sent, answered, started_ns;
     bool uses_tls;
     struct sample *samples;
@@ -81,7 +81,7 @@ static void send_calls(struct connection *connection, uint64_t count, uint64_t d
             continue;
         end = put_cancel(end, connection->oldest);
         note_end(connection, connection->oldest, due_ns);
-        run.cancelled++;
+        run.failed++;
     }
     for (; count > 0 && run.sent < run.calls; count--, run.sent++) {
         connection->due_ns[connection->sent++ % REMEMBERED_CALLS] = due_ns;
@@ -133,8 +133,10 @@ static void take_answers(struct connection *connection)
         uint64_t call = UINT64_MAX;
         size = run.protocol->read(&connection->dialogue, connection->received + at,
                                   connection->size - at, &call);
-        if (call != UINT64_MAX && connection->due_ns[call % REMEMBERED_CALLS])
-            note_end(connection, call, now);
+        if (call == UINT64_MAX || !connection->due_ns[call % REMEMBERED_CALLS])
+            continue;
+        note_end(connection, call, now);
+        run.failed += connection->dialogue.has_failed;
     }
     connection->size -= at;
     memmove(connection->received, connection->received + at, connection->size);
@@ -243,9 +245,8 @@ int main(int argc, char **argv)
     qsort(run.samples, run.calls, sizeof *run.samples, compare);
     printf("{\"decisions\":%lu,\"refusals\":%lu,\"seconds\":%f,\"p50_ns\":%u,\"p99_ns\":%u,"
            "\"p999_ns\":%u,\"max_ns\":%u,\"worst_port_p99_ns\":%u}\n",
-           (run.calls - run.cancelled - traffic.failures) * run.protocol->decisions,
-           traffic.refusals, seconds, run.samples[run.calls / 2].latency_ns,
-           run.samples[run.calls * 99 / 100].latency_ns,
+           (run.calls - run.failed) * run.protocol->decisions, traffic.refusals, seconds,
+           run.samples[run.calls / 2].latency_ns, run.samples[run.calls * 99 / 100].latency_ns,
            run.samples[run.calls * 999 / 1000].latency_ns, run.samples[run.calls - 1].latency_ns,
            worst_p99_ns());
     return 0;

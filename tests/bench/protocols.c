@@ -174,7 +174,7 @@ static size_t read_grpc(struct dialogue *dialogue, const char *bytes, size_t siz
         *call = ntohl(stream) / 2;
         /* A whole response in one frame starts with its status, which is in HPACK's static table.
          */
-        traffic.failures += frame[9] == 0x88;
+        dialogue->has_failed = frame[9] == 0x88;
         if (!traffic.may_fail && length > 20)
             die("a call ended with an error");
     }

@@ -12,6 +12,7 @@ struct dialogue {
     uint32_t unacknowledged;
     uint32_t data_stream; /* of the last DATA frame, since a reply may take several */
     bool owes_settings_ack;
+    bool has_failed; /* the call that ended last */
     uint64_t answered;
 };
 
@@ -31,7 +32,6 @@ extern struct traffic {
     const char *script_sha;
     uint64_t refusals;
     bool may_fail;
-    uint64_t failures;
 } traffic;
 
 const struct protocol *protocol_named(const char *name);

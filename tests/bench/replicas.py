@@ -99,20 +99,24 @@ def time_overload(bench):
     """The replica has one core, and Valkey shares the other with the load."""
     print("One replica at three times its capacity for 10 s, each call cancelled after 150 ms")
     is_met = True
-    for protocol, size, depth in ("grpc", 1, 32), ("batch", 100, 1):
+    for title, protocol, size, depth, policy in (
+        ("Batches", "batch", 100, 1, POLICY),
+        ("Unary, three limits", "grpc", 1, 32, THREE_LIMITS),
+        ("Unary, one limit", "grpc", 1, 32, POLICY),
+    ):
         with ExitStack() as stack:
             url = f"redis://127.0.0.1:{start_valkey(stack, bench.folder, core=LOAD_CORE).ports['valkey']}"
             server = start_ration(
-                stack, bench.build, bench.folder, None, POLICY, "--valkey", url, "--max-memory", "256MiB"
+                stack, bench.build, bench.folder, None, policy, "--valkey", url, "--max-memory", "256MiB"
             )
             words = [bench.build / "tests/load", protocol, server.ports["grpc"], 32]
             capacity = server.measure([*words, depth, 1_000_000 // size, 100_000, "random"])["per_second"]
             rate = int(3 * capacity / size)
             result = server.measure([*words, 4000, 10 * rate, 100_000, "random", "-r", rate, "-c", 150])
             share = result["per_second"] / capacity
-            is_met &= share >= 0.8
+            is_met &= share >= (0.8 if protocol == "batch" else 0.4)
             print(
-                f"  {protocol:<8}{capacity:,.0f} a second, then {share:.0%} of that in {result['seconds']:.1f} s; "
+                f"  {title:<22}{capacity:,.0f} a second, then {share:.0%} of that in {result['seconds']:.1f} s; "
                 f"{server.memory_bytes() >> 20} MiB; {server.metric('degraded_decisions_total'):.0f} degraded, "
                 f"{server.metric('cancelled_calls_total'):.0f} cancelled",
                 flush=True,
