@@ -90,6 +90,7 @@ static const char *configure(ration_client *client, const struct ration_options 
     TAILQ_INIT(&client->waiting);
     TAILQ_INIT(&client->ended);
     client->timeout_ms = options->timeout_ms ? options->timeout_ms : USUAL_TIMEOUT_MS;
+    client->keys.retry_within_ms = client->timeout_ms;
     client->fail_open = options->fail_open;
     if (getrandom(client->keys.random, sizeof client->keys.random, 0) != sizeof client->keys.random)
         return "the system has no source of random numbers";

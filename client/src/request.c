@@ -119,6 +119,7 @@ static Ration__V1__Call *to_message(char **space, const struct ration_call *call
     if (keys && !*wire->message.idempotency_key) {
         make_key(keys, wire->key);
         wire->message.idempotency_key = wire->key;
+        wire->message.retry_within_ms = keys->retry_within_ms;
     }
     add_maps(space, call, &wire->message);
     return &wire->message;

@@ -57,6 +57,7 @@ TAILQ_HEAD(request_list, request);
 struct key_maker {
     uint64_t random[2];
     uint64_t count;
+    uint32_t retry_within_ms;
 };
 
 /* NULL if memory ran out. */

@@ -59,7 +59,7 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'ration_overflow_decisions_total', values: 7x19 8+1x30}
+      - {series: 'ration_shared_budget{limit="item",owner="holder alice"}', values: _x20 1x30}
     promql_expr_test:
       - {eval_time: 19m, expr: 'count(ALERTS{alertname="RationBudgetsShared",alertstate="firing"})'}
       - {eval_time: 45m, expr: 'count(ALERTS{alertname="RationBudgetsShared",alertstate="firing"})', exp_samples: [value: 1]}

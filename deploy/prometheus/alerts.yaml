@@ -62,10 +62,10 @@ groups:
           summary: Holders' counters have used four fifths of their memory. Raise --max-memory.
 
       - alert: RationBudgetsShared
-        expr: increase(ration_overflow_decisions_total[5m]) > 0
+        expr: ration_shared_budget > 0
         labels: {severity: warning}
         annotations:
-          summary: New callers share one budget for lack of memory. `ration status` says which callers.
+          summary: "Memory is short, so the limit {{ $labels.limit }} has one shared budget for {{ $labels.owner }}."
 
       - alert: RationSlow
         expr: >

@@ -2,6 +2,7 @@
 
 #include "base/bounds.h"
 #include "base/memory.h"
+#include "decide/cells.h"
 #include "manage/change.h"
 #include "manage/transfer.h"
 #include "manage/view.h"
@@ -55,6 +56,16 @@ static AccountView *view_of(struct rpc *rpc, ProtobufCBinaryData name)
     return view;
 }
 
+static void reclaim_counters(struct rpc *rpc, struct text name)
+{
+    struct service *service = rpc->engine->service;
+    struct label label = owner_label(service->store, rpc->method->account_kind, name);
+    if (!service->store->methods->is_large_owner(service->store, &label))
+        return;
+    reclaimer_add_owner(&service->reclaimer, label.owner);
+    sharers_forget(&service->sharers, label.owner);
+}
+
 static void write_account(struct rpc *rpc, const Account *account,
                           enum change_result (*stage)(struct change *, enum account_kind,
                                                       const Account *))
@@ -72,6 +83,9 @@ static void write_account(struct rpc *rpc, const Account *account,
     view->late_fields = change.late_fields;
     view->n_late_fields = change.n_late_fields;
     view->created = view->account && !before.stored && !before.file;
+    view->unchanged = !view->dropped && !change.news_count;
+    if (!view->account)
+        reclaim_counters(rpc, from_wire(account->name));
     rpc_reply(rpc, view);
 }
 
@@ -109,23 +123,37 @@ static size_t page_size(const Ration__V1__PageRequest *request)
 void admin_list_accounts(struct rpc *rpc)
 {
     const Ration__V1__PageRequest *request = rpc->request;
+    struct registry *registry = rpc->engine->service->accounts->registry;
+    struct account_listing listing = {rpc->method->account_kind, from_wire(request->org),
+                                      from_wire(request->page_token), page_size(request),
+                                      admin_wall_ms(rpc)};
+    if (listing.org.size && listing.kind != ACCOUNT_HOLDER) {
+        rpc_fail(rpc, RPC_INVALID_ARGUMENT, "org: only ListHolders takes this");
+        return;
+    }
     Ration__V1__AccountPage page = RATION__V1__ACCOUNT_PAGE__INIT;
-    accounts_list(&rpc->arena, rpc->engine->service->directory, rpc->method->account_kind,
-                  from_wire(request->page_token), page_size(request), admin_wall_ms(rpc), &page);
+    struct layers org = directory_find(registry->directory, directory_policy(registry->directory),
+                                       ACCOUNT_ORG, listing.org);
+    if (listing.org.size && !org.stored && !org.file) {
+        rpc_fail(rpc, RPC_NOT_FOUND, "there is no org %s", quoted(&rpc->arena, listing.org));
+        return;
+    }
+    accounts_list(&rpc->arena, registry, &listing, &page);
     rpc_reply(rpc, &page);
 }
 
 /* Returns the key as it is stored, or NULL if it failed the RPC. */
-static Key *store_key_record(struct rpc *rpc, Key *key)
+static Key *write_key(struct rpc *rpc,
+                      enum change_result (*stage)(struct change *, const Key *, Key **))
 {
     struct change change;
-    if (!begin(rpc, &change))
-        return NULL;
     Key *stored = NULL;
-    if (!end(rpc, &change, change_set_key(&change, key, &stored)))
+    if (!begin(rpc, &change) || !end(rpc, &change, stage(&change, rpc->request, &stored)))
         return NULL;
     if (change.has_created_holder)
         message_set_text(stored, "created_holder", TEXT("true"));
+    if (!change.news_count)
+        message_set_text(stored, "unchanged", TEXT("true"));
     return stored;
 }
 
@@ -142,25 +170,23 @@ void admin_create_key(struct rpc *rpc)
     unsigned char hash[KEY_HASH_BYTES];
     key_hash_compute(from_wire(created.api_key), hash);
     key->hash = to_wire(key_hash_format(&rpc->arena, hash));
-    created.key = store_key_record(rpc, key);
+    created.key = write_key(rpc, change_set_key);
     if (created.key)
         rpc_reply(rpc, &created);
 }
 
 void admin_register_key(struct rpc *rpc)
 {
-    const Key *key = store_key_record(rpc, rpc->request);
+    const Key *key = write_key(rpc, change_set_key);
     if (key)
         rpc_reply(rpc, key);
 }
 
 void admin_revoke_key(struct rpc *rpc)
 {
-    struct change change;
-    Key *revoked = NULL;
-    if (begin(rpc, &change) &&
-        end(rpc, &change, change_revoke_key(&change, rpc->request, &revoked)))
-        rpc_reply(rpc, revoked);
+    const Key *key = write_key(rpc, change_revoke_key);
+    if (key)
+        rpc_reply(rpc, key);
 }
 
 void admin_import(struct rpc *rpc)

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/timestamp.h"
 #include "decide/apply.h"
+#include "decide/cells.h"
 #include "decide/match.h"
 #include "observe/cause.h"
 #include "policy/rate_text.h"
@@ -13,7 +14,7 @@ struct reading {
     struct transaction transaction;
     struct decision *decision;
     struct match match;
-    struct cell cell;
+    struct cell cells[MAX_CELLS_PER_MATCH];
     bool resets;
 };
 
@@ -97,6 +98,8 @@ static Budget *describe_match(const struct decision *decision, struct match *mat
     Budget *budget = describe_limit(decision->arena, match->limit);
     describe_numbers(decision, match, budget);
     budget->counter = to_wire(describe_counter(decision, match));
+    if (match->sharing || match->inherits)
+        budget->shared_by = to_wire(match_describe_sharers(decision, match));
     budget->route = to_wire(match->hit ? match->hit->route->text : TEXT(""));
     budget->cost = match->cost;
     budget->used = match->budget.used;
@@ -107,12 +110,14 @@ static Budget *describe_match(const struct decision *decision, struct match *mat
 static void read_counter(struct transaction *transaction, struct instant now)
 {
     struct reading *reading = CONTAINER_OF(transaction, struct reading, transaction);
+    struct match *match = &reading->match;
     reading->decision->now = now;
-    match_judge(reading->decision, &reading->match, &reading->cell);
-    match_report(&reading->match);
-    reading->match.state.reset_ms = reading->match.budget.reset_ms;
+    match_judge(reading->decision, match);
+    match_report(match);
+    match->state.reset_ms = match->budget.reset_ms;
     /* The budget that callers share when memory is short is not this one's to reset. */
-    reading->cell.edit = (struct edit){.is_made = reading->resets && !reading->cell.had_no_room};
+    match->cell->edit =
+        (struct edit){.is_made = reading->resets && !match->sharing && !match->inherits};
 }
 
 static void add_budget(struct budget_survey *survey, Usage *usage, const struct match *match)
@@ -120,11 +125,12 @@ static void add_budget(struct budget_survey *survey, Usage *usage, const struct 
     struct decision *decision = survey->decision;
     struct reading *reading = ARENA_NEW(decision->arena, struct reading, 1);
     *reading =
-        (struct reading){{&reading->cell, 1, read_counter, .needs_certainty = survey->resets},
+        (struct reading){{reading->cells, .apply = read_counter, .needs_certainty = survey->resets},
                          decision,
                          *match,
                          .resets = survey->resets};
-    match_make_cell(decision, &reading->match, &reading->cell);
+    match_make_cells(decision, &reading->match, reading->cells);
+    reading->transaction.count = reading->match.cell_count;
     store_submit(decision->decider->session, &reading->transaction);
     store_flush(decision->decider->session);
     if (reading->transaction.doubt.cause)
@@ -175,6 +181,12 @@ static void survey_limit(struct budget_survey *survey, Usage *usage, const struc
     match.cost = 0;
     match_find_numbers(decision, &match);
     const char *missing = missing_value(decision, &match);
+    bool lists_keys = limit_counts_by(limit, PER_KEY);
+    if (survey->purge && limit->has_open_part && (missing || (lists_keys && !survey->names_key))) {
+        survey->purge->limits[limit_tag(limit)] = true;
+        if (missing)
+            return;
+    }
     if (match.rate.is_unlimited || missing) {
         STRING_ADD(decision->arena, usage, notes,
                    match.rate.is_unlimited
@@ -184,7 +196,6 @@ static void survey_limit(struct budget_survey *survey, Usage *usage, const struc
         return;
     }
     bool lists_routes = limit_counts_by(limit, PER_ROUTE) && !match.hit;
-    bool lists_keys = limit_counts_by(limit, PER_KEY);
     for (size_t route = 0; route < (lists_routes ? limit->route_count : 1); route++) {
         if (lists_routes) {
             struct route_hit *hit = ARENA_NEW(decision->arena, struct route_hit, 1);

@@ -13,6 +13,7 @@ struct budget_survey {
     size_t key_count;
     bool names_key;
     bool resets;
+    struct purge *purge; /* if set, it gets the limits whose counters cannot all be named */
 
     /* Set by the survey, from its transactions. */
     const char *doubt;

@@ -147,22 +147,22 @@ static void write_latency(struct buffer *out, const struct service *service, enu
     buffer_printf(out, "ration_request_duration_seconds_count{protocol=\"%s\"} %lu\n", name, count);
 }
 
-static void write_by_class(struct buffer *out, const char *name, const char *help,
-                           const _Atomic int64_t *values)
+static void write_by_pool(struct buffer *out, const char *name, const char *help,
+                          const _Atomic int64_t *values)
 {
     write_family(out, name, "gauge", help);
-    for (size_t class = 0; class < COUNTER_CLASSES; class ++)
-        buffer_printf(out, "ration_%s{class=\"%s\"} %ld\n", name, class_traits[class].name,
-                      (int64_t)values[class]);
+    for (size_t pool = 0; pool < POOL_COUNT; pool++)
+        buffer_printf(out, "ration_%s{class=\"%s\"} %ld\n", name, pool_traits[pool].name,
+                      (int64_t)values[pool]);
 }
 
 static void write_store(struct buffer *out, const struct service *service)
 {
     const struct counters *counters = admin_counters(service);
-    write_by_class(out, "live_counters", "Counters in memory.", counters->usage.counters);
-    write_by_class(out, "memory_used_bytes", "Memory that counters take.", counters->usage.bytes);
+    write_by_pool(out, "live_counters", "Counters in memory.", counters->usage.counters);
+    write_by_pool(out, "memory_used_bytes", "Memory that counters take.", counters->usage.bytes);
     write_single(out, "memory_cap_bytes", "gauge", "The cap on the memory of all counters.",
-                 counters->max_bytes);
+                 counters->usage.max_bytes);
     struct journal_writer_status disk = journal_writer_status(service->journal);
     write_single(out, "disk_alarm", "gauge", "1 while the disk fails, stalls or is behind.",
                  disk.error || disk.is_stalled || disk.is_behind || disk.has_lost_ring);
@@ -173,11 +173,24 @@ static void write_store(struct buffer *out, const struct service *service)
                  "Finished compactions of the journal.", disk.compactions);
 }
 
+static void write_sharers(struct buffer *out, struct service *service)
+{
+    struct sharer sharers[MAX_NAMED_SHARERS];
+    size_t count =
+        sharers_list(&service->sharers, clock_now(service->store->clock).steady_ms, sharers);
+    write_family(out, "shared_budget", "gauge",
+                 "1 for those who have lately had to share a budget for lack of memory.");
+    for (size_t i = 0; i < count; i++)
+        buffer_printf(out, "ration_shared_budget{limit=\"%s\",owner=\"%s\"} 1\n",
+                      label(out->arena, text_of(sharers[i].limit)),
+                      label(out->arena, text_of(sharers[i].who)));
+}
+
 static void write_fleet(struct buffer *out, const struct service *service)
 {
     uint64_t backlog_count = 0;
-    for (size_t class = 0; class < COUNTER_CLASSES; class ++)
-        backlog_count += (uint64_t)service->local->counters->usage.counters[class];
+    for (size_t pool = 0; pool < POOL_COUNT; pool++)
+        backlog_count += (uint64_t)service->local->counters->usage.counters[pool];
     write_single(
         out, "valkey_alarm", "gauge",
         "1 while Valkey, or a part of it, is slow, away, full or set up wrongly.",
@@ -221,6 +234,7 @@ void metrics_handle(struct exchange *exchange)
     for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
         write_latency(&out, service, protocol);
     write_store(&out, service);
+    write_sharers(&out, service);
     write_reloads(&out, service);
     if (service->replica)
         write_fleet(&out, service);

@@ -17,16 +17,45 @@ static void add_decisions(const struct service *service, Status *status)
     }
 }
 
-static void add_alarms(struct arena *arena, const struct service *service, Status *status)
+static void add_memory_alarms(struct arena *arena, struct service *service, Status *status)
 {
-    static const char *const full_alarms[COUNTER_CLASSES] = {
-        [COUNTER_HOLDER] = "holders' counters have filled their memory, so new holders share one "
-                           "budget; raise --max-memory",
-        [COUNTER_STRANGER] =
-            "strangers' counters have filled their memory, so new strangers share one budget",
-        [COUNTER_ANSWER] = "remembered answers have filled their memory, so a retry may be charged "
-                           "again; raise --max-memory",
+    static const char *const full_alarms[POOL_COUNT] = {
+        [POOL_HOLDER] = "holders' counters have filled their memory, so new holders share one "
+                        "budget; raise --max-memory",
+        [POOL_STRANGER] = "strangers' counters have filled their memory, so new strangers share "
+                          "budgets by network",
+        [POOL_ANSWER] = "remembered answers have filled their memory, so a retry may be charged "
+                        "again; raise --max-memory",
+        [POOL_CORRECTION] = "remembered charges and refunds have filled their memory, so more are "
+                            "refused; raise --max-memory",
+        [POOL_BRIEF_ANSWER] = "answers for libration's retries have filled their memory, so more "
+                              "calls are refused; raise --max-memory",
+        [POOL_BRIEF_CORRECTION] = "libration's charges and refunds have filled their memory, so "
+                                  "more are refused; raise --max-memory",
     };
+    const struct usage *usage = &admin_counters(service)->usage;
+    for (enum memory_pool pool = 0; pool < POOL_COUNT; pool++) {
+        status->counters += (uint64_t)usage->counters[pool];
+        /* A replica makes room for holders by forgetting what Valkey has. */
+        if (full_alarms[pool] &&
+            (room_is_full(usage_room(&service->local->counters->usage, pool)) ||
+             (pool != POOL_HOLDER && room_is_full(usage_room(usage, pool)))))
+            STRING_ADD(arena, status, alarms, full_alarms[pool]);
+    }
+    struct sharer sharers[MAX_NAMED_SHARERS];
+    size_t count =
+        sharers_list(&service->sharers, clock_now(service->store->clock).steady_ms, sharers);
+    for (const struct sharer *sharer = sharers; sharer < sharers + count; sharer++)
+        STRING_ADD(arena, status, alarms,
+                   arena_printf(arena,
+                                "memory is short, so the limit %s has one shared budget for %s%s",
+                                sharer->limit,
+                                sharer->sharing == SHARING_ALL ? "" : "the further values of ",
+                                sharer->who));
+}
+
+static void add_alarms(struct arena *arena, struct service *service, Status *status)
+{
     struct journal_writer_status disk = journal_writer_status(service->journal);
     status->journal_bytes = disk.journal_bytes;
     if (status->reload_error.len)
@@ -42,12 +71,7 @@ static void add_alarms(struct arena *arena, const struct service *service, Statu
     if (disk.is_behind)
         STRING_ADD(arena, status, alarms,
                    "some charges are in memory only, until the disk catches up");
-    for (enum counter_class class = 0; class < COUNTER_CLASSES; class ++) {
-        status->counters += (uint64_t)admin_counters(service)->usage.counters[class];
-        if (!counters_can_add(service->local->counters, class) ||
-            (class == COUNTER_STRANGER && !counters_can_add(admin_counters(service), class)))
-            STRING_ADD(arena, status, alarms, full_alarms[class]);
-    }
+    add_memory_alarms(arena, service, status);
     if (!service->replica)
         return;
     const char *alarms[MAX_REPLICA_ALARMS];
@@ -73,8 +97,11 @@ void admin_get_status(struct rpc *rpc)
     status.version = to_wire(TEXT(RATION_VERSION));
     status.started_at_ms = service->started_at_ms;
     status.now_ms = admin_wall_ms(rpc);
-    status.counter_bytes = counters_total_bytes(admin_counters(service));
-    status.max_counter_bytes = admin_counters(service)->max_bytes;
+    status.counter_bytes = usage_total_bytes(&admin_counters(service)->usage);
+    status.max_counter_bytes = admin_counters(service)->usage.max_bytes;
+    struct history_reach reach = activity_reach(service->activity);
+    status.activity_from_ms = reach.from_ms;
+    status.allowed_activity_from_ms = reach.allowed_from_ms;
     if (service->replica)
         status.n_replicas =
             roster_members(&service->replica->roster, &rpc->arena, &status.replicas);
@@ -115,9 +142,7 @@ void admin_diff_policy(struct rpc *rpc)
     impact_changes(&changes, directory_policy(directory), new);
     impact_fresh_counters(&fresh, directory_policy(directory), new, admin_wall_ms(rpc));
     impact_orphans(&orphans, directory, new, admin_wall_ms(rpc));
-    pthread_mutex_lock(&rpc->engine->service->accounts->registry->lock);
-    impact_hidden(&hidden, directory, new, admin_wall_ms(rpc));
-    pthread_mutex_unlock(&rpc->engine->service->accounts->registry->lock);
+    impact_hidden(&hidden, rpc->engine->service->accounts->registry, new, admin_wall_ms(rpc));
     policy_free(new);
     rpc_reply(rpc,
               &(Ration__V1__PolicyDiff){PROTOBUF_C_MESSAGE_INIT(&DESCRIPTOR_OF(policy_diff)),

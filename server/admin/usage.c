@@ -3,6 +3,7 @@
 #include "admin/budgets.h"
 #include "base/bounds.h"
 #include "base/suggest.h"
+#include "decide/cells.h"
 
 /* What is known of a holder beyond the request. */
 struct traces {
@@ -76,17 +77,39 @@ static void add_known_keys(struct traces *traces, const struct registry *registr
         add_key_id(traces, caller->key_id);
 }
 
+/* Finding counters by their owner means going through all, which pays only for a large one. */
+static struct purge *plan_purge(struct rpc *rpc, const struct budget_survey *survey)
+{
+    struct store *store = rpc->engine->service->store;
+    const struct caller *caller = &survey->decision->caller;
+    struct label label = survey->scope == SCOPE_ORG
+                             ? owner_label(store, ACCOUNT_ORG, caller->org)
+                             : owner_label(store, ACCOUNT_HOLDER, caller->holder);
+    if (!survey->resets || survey->scope == SCOPE_OPEN || survey->names_key ||
+        !store->methods->is_large_owner(store, &label))
+        return NULL;
+    struct purge *purge = ARENA_NEW(&rpc->arena, struct purge, 1);
+    purge->owner = label.owner;
+    return purge;
+}
+
 static void answer_survey(struct rpc *rpc, struct traces *traces)
 {
     struct service *service = rpc->engine->service;
+    struct budget_survey *survey = traces->survey;
     pthread_mutex_lock(&service->accounts->registry->lock);
-    add_known_keys(traces, service->accounts->registry, &traces->survey->decision->caller);
+    add_known_keys(traces, service->accounts->registry, &survey->decision->caller);
     pthread_mutex_unlock(&service->accounts->registry->lock);
-    const Ration__V1__Usage *usage = budgets_survey(traces->survey);
-    if (traces->survey->failure)
-        rpc_fail(rpc, RPC_UNAVAILABLE, "%s, so some budgets may not be reset",
-                 traces->survey->failure);
-    else if (traces->survey->resets && !journal_writer_await_disk(service->journal))
+    survey->purge = plan_purge(rpc, survey);
+    Ration__V1__Usage *usage = budgets_survey(survey);
+    if (!survey->failure && survey->purge && memchr(survey->purge->limits, true, LIMIT_TAGS)) {
+        survey->failure = service->store->methods->purge(rpc->engine->decider.session,
+                                                         survey->purge, &usage->removed_counters);
+        sharers_forget(&service->sharers, survey->purge->owner);
+    }
+    if (survey->failure)
+        rpc_fail(rpc, RPC_UNAVAILABLE, "%s, so some budgets may not be reset", survey->failure);
+    else if (survey->resets && !journal_writer_await_disk(service->journal))
         rpc_fail(
             rpc, RPC_UNAVAILABLE,
             "the budgets are reset, but the disk has not taken that; a power cut would undo it");

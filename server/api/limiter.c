@@ -75,6 +75,26 @@ static void finish_in_batch(struct decision *decision)
     count_down(batch);
 }
 
+static bool is_too_much_work(struct rpc *rpc, const Ration__V1__CallBatch *request)
+{
+    struct decider *decider = &rpc->engine->decider;
+    if (request->n_calls * policy_most_work(directory_policy(decider->directory)) <=
+        MAX_REQUEST_WORK)
+        return false;
+    size_t work = 0;
+    for (size_t i = 0; i < request->n_calls; i++) {
+        work += call_work(decider, request->calls[i]);
+        if (i && work > MAX_REQUEST_WORK) {
+            rpc_fail(
+                rpc, RPC_RESOURCE_EXHAUSTED,
+                "calls: together they meet too many limits; send at most %zu such calls in a batch",
+                i);
+            return true;
+        }
+    }
+    return false;
+}
+
 void limiter_consume_batch(struct rpc *rpc)
 {
     const Ration__V1__CallBatch *request = rpc->request;
@@ -83,7 +103,7 @@ void limiter_consume_batch(struct rpc *rpc)
                  MAX_BATCH_CALLS, request->n_calls);
         return;
     }
-    if (sheds(rpc, request->n_calls))
+    if (sheds(rpc, request->n_calls) || is_too_much_work(rpc, request))
         return;
     struct batch *batch = ARENA_NEW(&rpc->arena, struct batch, 1);
     *batch = (struct batch){rpc, RATION__V1__DECISION_BATCH__INIT, request->n_calls + 1};

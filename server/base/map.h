@@ -28,6 +28,16 @@ void *map_remove(struct map *map, struct text name);
 /* The items in no order, then NULL. Start with `*cursor` at 0. */
 void *map_next(const struct map *map, size_t *cursor);
 
+/* The same for a reader who may miss nothing while the map grows: it meets each name that is there
+ * throughout once, with the item that it had at the start or a later one. */
+struct map_walk {
+    const struct map_table *table;
+    size_t cursor;
+};
+
+struct map_walk map_walk(const struct map *map);
+void *map_step(struct map_walk *walk);
+
 /* All items, for the writer. `compare` gets pointers to two of these pointers; NULL sorts by name.
  */
 void **map_sorted(const struct map *map, struct arena *arena,

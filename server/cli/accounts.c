@@ -31,6 +31,7 @@ static const struct flag list_flags[] = {
     {"after", "NAME", "start after this name", false},
     {0},
 };
+static const struct flag members_flag[] = {{"org", "NAME", "only this org's holders", false}, {0}};
 static const struct flag key_flags[] = {
     {"id", "ID", "the key's name in activity and limits (made from its hash)", false},
     {"expires", "TIME", "a date, or an RFC 3339 time", false},
@@ -60,6 +61,8 @@ static void print_view(struct arena *arena, const void *reply)
     for (size_t i = 0; i < view->n_late_fields; i++)
         printf("Kept %s, which has a later --as-of.\n",
                printable(arena, from_wire(view->late_fields[i])));
+    if (view->unchanged)
+        puts("Nothing changed: the stored record was like this already.");
     if (view->created)
         puts("Made a new record: none had this name.");
     if (!view->account)
@@ -93,7 +96,7 @@ static void print_deletion(struct arena *arena, const void *reply)
     const AccountView *view = reply;
     if (view->n_late_fields)
         puts("It was set again after this --as-of, so only its older fields are gone.");
-    else if (!view->dropped)
+    else if (!view->dropped && !view->unchanged)
         puts(view->account ? "Deleted the stored record. The policy file still has this:"
                            : "Deleted.");
     print_view(arena, view);
@@ -211,6 +214,7 @@ static enum exit_code list_accounts(const struct arguments *arguments)
     columns_heading(&columns, "NAME\tORG\tPLAN\tSUBSCRIPTION\tPAID UNTIL\tDISABLED");
     Ration__V1__PageRequest request = RATION__V1__PAGE_REQUEST__INIT;
     request.page_token = flag_wire(arguments, "after");
+    request.org = flag_wire(arguments, "org");
     struct remote remote;
     for (bool has_more = remote_open(&remote, arguments, NULL); has_more && left;) {
         struct arena arena = {0};
@@ -247,8 +251,13 @@ static void print_key(struct arena *arena, const void *reply)
 {
     const Key *key = reply;
     note_created_holder(key);
-    printf("%s the key %s of %s.\n", key->revoked ? "Revoked" : "Stored",
-           printable(arena, from_wire(key->id)), printable(arena, from_wire(key->holder)));
+    const char *id = printable(arena, from_wire(key->id)),
+               *holder = printable(arena, from_wire(key->holder));
+    if (key->unchanged)
+        printf("Nothing changed: the key %s of %s was %s already.\n", id, holder,
+               key->revoked ? "revoked" : "like this");
+    else
+        printf("%s the key %s of %s.\n", key->revoked ? "Revoked" : "Stored", id, holder);
 }
 
 /* The key alone goes to standard output, so that a script can take it. */
@@ -325,7 +334,7 @@ const struct command account_commands[] = {
      0,
      "List holders",
      LIST_DETAILS,
-     {list_flags, remote_flags},
+     {members_flag, list_flags, remote_flags},
      list_accounts},
     {"holder delete",
      "NAME",

@@ -1,6 +1,7 @@
 /* LMDB lets a second process read beside the server, so a backup needs no part of it. */
 #include "command/command.h"
 
+#include "base/bounds.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/thread.h"
@@ -12,6 +13,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -28,15 +32,41 @@ static bool succeeds(int error, const char *path)
     return !error;
 }
 
-static bool copy(struct arena *arena, struct database *database, const char *folder)
+/* While a copy is read, the server cannot reuse the pages that it frees. So the copy is first made
+ * beside the original, at that disk's speed, unless that would leave the server short of room.
+ * Returns -1 then. */
+static int open_scratch_file(struct arena *arena, const char *folder)
 {
-    const char *path = arena_printf(arena, "%s/" DATABASE_FILE, folder);
-    int error = file_make_folders(folder);
+    struct stat file;
+    struct statvfs disk;
+    bool has_room = stat(arena_printf(arena, "%s/" DATABASE_FILE, folder), &file) == 0 &&
+                    statvfs(folder, &disk) == 0 &&
+                    disk.f_bavail * disk.f_frsize > 2 * (uint64_t)file.st_size + 256 * MIB;
+    return has_room ? open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC | O_DSYNC, 0600) : -1;
+}
+
+static int copy_file(int from, int to)
+{
+    ssize_t sent;
+    for (off_t offset = 0; (sent = sendfile(to, from, &offset, MIB)) > 0;)
+        continue;
+    return sent ? errno : 0;
+}
+
+static bool copy(struct arena *arena, struct database *database, const char *from, const char *to)
+{
+    const char *path = arena_printf(arena, "%s/" DATABASE_FILE, to);
+    int error = file_make_folders(to);
     /* Synced as it goes, since one large sync at the end would hold up the server's own. */
     int fd = error ? -1 : open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC | O_DSYNC, 0600);
     if (fd < 0)
         return succeeds(error ? error : errno, path);
-    error = database_copy(database, fd);
+    int scratch = open_scratch_file(arena, from);
+    error = database_copy(database, scratch < 0 ? fd : scratch);
+    if (scratch >= 0) {
+        error = error ? error : copy_file(scratch, fd);
+        close(scratch);
+    }
     if (!error && fsync(fd) != 0)
         error = errno;
     close(fd);
@@ -61,11 +91,12 @@ static bool copy_folder(struct arena *arena, const char *from, const char *to)
 {
     struct folder source;
     bool is_copied = folder_open_database(&source, from, MDB_RDONLY) &&
-                     copy(arena, source.database, to) && detach_ring(to);
+                     copy(arena, source.database, from, to) && detach_ring(to);
     const char *history_path = folder_file(&source, HISTORY_FOLDER);
     if (is_copied && access(history_path, F_OK) == 0) {
         struct database *history = history_open(history_path, MDB_RDONLY);
-        is_copied = history && copy(arena, history, arena_printf(arena, "%s/" HISTORY_FOLDER, to));
+        is_copied = history && copy(arena, history, history_path,
+                                    arena_printf(arena, "%s/" HISTORY_FOLDER, to));
         database_close(history);
     }
     folder_close(&source);

@@ -52,6 +52,12 @@ static void print_status(struct arena *arena, const void *reply)
     printf("journal      %.1f MiB\n", (double)status->journal_bytes / MIB);
     printf("stored       %lu orgs, %lu holders, %lu keys\n", status->stored_orgs,
            status->stored_holders, status->stored_keys);
+    bool is_trimmed = status->allowed_activity_from_ms > status->activity_from_ms;
+    if (status->activity_from_ms)
+        printf("activity     since %s%s%s\n",
+               local_time(arena, status->activity_from_ms, false).data,
+               is_trimmed ? "; who was allowed, since " : "",
+               is_trimmed ? local_time(arena, status->allowed_activity_from_ms, false).data : "");
     printf("connections  %lu\n", status->connections);
     if (!status->n_replicas)
         return;
@@ -155,6 +161,11 @@ static void print_budgets(struct arena *arena, Budget *const *budgets, size_t co
         columns_print(&columns);
     else
         puts(is_for_call ? "It meets no limit." : "No limit has a counter of this caller's own.");
+    for (size_t i = 0; i < count; i++)
+        if (budgets[i]->shared_by.len)
+            printf("\nMemory is short, so this has no counter of its own for %s. That budget is "
+                   "shared by %s.\n",
+                   shown(arena, budgets[i]->limit), shown(arena, budgets[i]->shared_by));
 }
 
 static void print_explanation(struct arena *arena, const void *reply)
@@ -195,19 +206,28 @@ static void print_usage(struct arena *arena, const void *reply)
 static void print_reset(struct arena *arena, const void *reply)
 {
     const Ration__V1__Usage *usage = reply;
-    bool was_used = false;
-    for (size_t i = 0; i < usage->n_budgets; i++)
-        was_used |= usage->budgets[i]->used > 0;
-    if (usage->n_budgets)
-        puts(was_used
-                 ? "These budgets are whole again; shared ones need --org or --ip. They stood at:\n"
-                 : "This caller had used nothing; is its name right?\n");
+    bool was_used = false, is_shared = false;
+    for (size_t i = 0; i < usage->n_budgets; i++) {
+        was_used |= usage->budgets[i]->used && !usage->budgets[i]->shared_by.len;
+        is_shared |= usage->budgets[i]->shared_by.len > 0;
+    }
+    if (usage->removed_counters)
+        printf("Removed %lu counters, and so made their budgets whole.\n", usage->removed_counters);
+    if (was_used)
+        puts("These budgets are whole again; shared ones need --org or --ip. They stood at:\n");
+    else if (usage->removed_counters)
+        return;
+    else
+        puts(is_shared || !usage->n_budgets
+                 ? "Nothing changed.\n"
+                 : "Nothing changed. This caller had used nothing; is its name right?\n");
     print_usage(arena, reply);
 }
 
 static enum exit_code judge_reset(const void *reply)
 {
-    return ((const Ration__V1__Usage *)reply)->n_budgets ? EXIT_OK : EXIT_NOT_FOUND;
+    const Ration__V1__Usage *usage = reply;
+    return usage->n_budgets || usage->removed_counters ? EXIT_OK : EXIT_NOT_FOUND;
 }
 
 static void print_rows(struct arena *arena, ActivityRow *const *rows, size_t count,

@@ -34,6 +34,8 @@ static enum exit_code run_import(const struct arguments *arguments)
     else if (is_read)
         printf("%lu imported, %lu dropped by as_of, %lu skipped as wrong.\n", file.total.applied,
                file.total.dropped, file.skipped_count);
+    if (is_read && !remote.prints_json && file.total.unchanged == file.total.applied)
+        puts("Nothing changed.");
     if (file.total.created_holders)
         log_warning("made %lu new holders for keys: no record had their names",
                     file.total.created_holders);

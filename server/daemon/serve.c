@@ -49,7 +49,7 @@ static bool join_fleet(struct server *server)
 {
     struct service *service = &server->service;
     if (!folder_is_replicas(&server->folder) &&
-        (server->registry.record_count || counters_total_bytes(server->local.counters))) {
+        (server->registry.record_count || usage_total_bytes(&server->local.counters->usage))) {
         log_error("%s holds a single server's budgets or accounts. Move them with `ration "
                   "migrate`, or use an empty --data folder",
                   server->settings.data_path);
@@ -112,9 +112,10 @@ static bool listen_until_stopped(struct server *server)
     struct network *network = &server->network;
     struct arena *arena = server->arena;
     log_start_writer();
-    bool is_started = network_start(network) &&
-                      (!server->service.replica || start_replica(server)) &&
-                      reloader_start(&server->reloader);
+    bool is_started =
+        reclaimer_start(&server->service.reclaimer, server->service.store, &server->directory) &&
+        network_start(network) && (!server->service.replica || start_replica(server)) &&
+        reloader_start(&server->reloader);
     if (is_started) {
         log_info("ready: http=%s grpc=%s admin=%s threads=%zu tls=%s",
                  endpoint_format(arena, &network->endpoints[PORT_HTTP]),
@@ -129,6 +130,7 @@ static bool listen_until_stopped(struct server *server)
     }
     replica_halt(&server->replica);
     network_stop(network);
+    reclaimer_stop(&server->service.reclaimer);
     log_stop_writer();
     return is_started;
 }

@@ -1,11 +1,14 @@
 #include "decide/apply.h"
 
 #include "base/memory.h"
+#include "decide/cells.h"
 
 #include <assert.h>
 
-void match_judge(const struct decision *decision, struct match *match, struct cell *cell)
+void match_judge(const struct decision *decision, struct match *match)
 {
+    match_choose_cell(decision, match);
+    struct cell *cell = match->cell;
     struct budget *budget = &match->budget;
     *budget = (struct budget){
         .rate = &match->rate,
@@ -109,7 +112,7 @@ void decision_apply(struct decision *decision)
 {
     for (size_t i = 0; i < decision->match_count; i++) {
         struct match *match = &decision->matches[i];
-        match_judge(decision, match, &decision->transaction.cells[i]);
+        match_judge(decision, match);
         if (!decision_traits(decision)->may_refuse)
             match->verdict = VERDICT_FITS; /* it has happened already */
         if (match->verdict != VERDICT_FITS && !match->limit->is_shadow &&
@@ -124,8 +127,8 @@ void decision_apply(struct decision *decision)
         uint64_t before = match->budget.used + match->budget.set_aside;
         if (charges && match->verdict == VERDICT_FITS)
             change(decision, match);
-        decision->transaction.cells[i].charged =
-            (int64_t)(match->budget.used + match->budget.set_aside - before);
+        match->cell->charged = (int64_t)(match->budget.used + match->budget.set_aside - before);
+        match_finish_cells(decision, match);
         match_report(match);
     }
 }

@@ -8,7 +8,7 @@
 void decision_apply(struct decision *decision);
 
 /* Opens one match's counter, and sets its verdict and wait. */
-void match_judge(const struct decision *decision, struct match *match, struct cell *cell);
+void match_judge(const struct decision *decision, struct match *match);
 /* Sets the match's state from its budget. */
 void match_report(struct match *match);
 

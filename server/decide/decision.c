@@ -2,13 +2,16 @@
 
 #include "base/bounds.h"
 #include "base/memory.h"
-#include "base/timestamp.h"
+#include "decide/answer.h"
 #include "decide/apply.h"
+#include "decide/cells.h"
 #include "decide/match.h"
 #include "decide/response.h"
 #include "policy/host.h"
 
-#define REMEMBERED_MS MINUTE_MS
+/* A limit that applies costs this many times as much as one that is only looked at. */
+#define WORK_PER_MATCH 40
+#define HEADER_BYTES_PER_WORK 16
 
 void decider_free(struct decider *decider)
 {
@@ -76,63 +79,28 @@ bool decision_prepare(struct decision *decision)
     return true;
 }
 
-static void make_answer_cell(struct decision *decision, struct cell *cell)
+static bool is_unprotected(const struct decision *decision)
 {
-    struct buffer *subject = &decision->decider->subject;
-    subject->size = 0;
-    buffer_add(subject, TEXT("answer:"));
-    buffer_add_char(subject, (char)decision->action);
-    call_write_fingerprint(subject, decision->call);
-    *cell = (struct cell){
-        .key = store_key(decision->decider->session->store, buffer_text(subject)),
-        .class = COUNTER_ANSWER,
-    };
-}
-
-static bool recall_answer(struct decision *decision, const struct cell *cell)
-{
-    const char *problem;
-    const Decision *first = cell->state.bytes.size
-                                ? message_decode(decision->arena, &ration__v1__decision__descriptor,
-                                                 cell->state.bytes, &problem)
-                                : NULL;
-    if (!first)
-        return false;
-    decision->reply = *first;
-    decision->reply.base.n_unknown_fields = 0; /* a later version's, which have no bound */
-    for (size_t i = 0; i < first->n_limits; i++)
-        first->limits[i]->base.n_unknown_fields = 0;
-    for (size_t i = 0; i < first->n_headers; i++)
-        first->headers[i]->base.n_unknown_fields = 0;
-    return true;
-}
-
-static void remember_answer(struct decision *decision, struct cell *cell)
-{
-    struct buffer bytes = {.arena = decision->arena};
-    message_encode_within(&bytes, &decision->reply, response_most_bytes(&decision->reply));
-    cell->edit = (struct edit){
-        .is_made = true,
-        .tail = buffer_text(&bytes),
-        .expires_ms = decision->now.steady_ms + REMEMBERED_MS,
-    };
+    return decision->answer && !decision->has_room_for_answer && answer_is_required(decision);
 }
 
 static void apply(struct transaction *transaction, struct instant now)
 {
     struct decision *decision = CONTAINER_OF(transaction, struct decision, transaction);
-    struct cell *answer = decision->answer;
     decision->now = now;
     decision->refuser = NULL;
-    decision->is_repeat = answer && recall_answer(decision, answer);
-    if (decision->is_repeat)
+    decision->is_degraded = transaction->doubt.cause;
+    decision->ignores_request_id = false;
+    decision->request_id = TEXT("");
+    enum recall recall = decision->answer ? answer_recall(decision) : RECALL_NOTHING;
+    decision->is_repeat = recall != RECALL_NOTHING;
+    decision->is_rendered = recall == RECALL_REPLY;
+    if (decision->is_repeat || is_unprotected(decision))
         return;
     decision_apply(decision);
-    if (!answer)
-        return;
-    response_render(decision);
-    if (decision->reply.outcome == OUTCOME(ALLOWED))
-        remember_answer(decision, answer);
+    if (decision->answer && decision->has_room_for_answer &&
+        decision->reply.outcome == OUTCOME(ALLOWED))
+        answer_remember(decision);
 }
 
 /* Nothing is known of its limits, and it may be tried again. */
@@ -142,7 +110,7 @@ static void note_failure(struct decision *decision, const char *failure)
     decision->reply.outcome = decision->gate_outcome = OUTCOME(UNAVAILABLE);
     decision->match_count = 0;
     decision->refuser = NULL;
-    decision->is_repeat = false;
+    decision->is_repeat = decision->is_rendered = false;
 }
 
 static void finish(struct transaction *transaction)
@@ -150,8 +118,10 @@ static void finish(struct transaction *transaction)
     struct decision *decision = CONTAINER_OF(transaction, struct decision, transaction);
     if (transaction->failure)
         note_failure(decision, transaction->failure);
-    /* Where it can be, rendering is left until the store holds no locks. */
-    if (!decision->answer || transaction->failure)
+    else if (!decision->is_repeat && is_unprotected(decision))
+        note_failure(decision, "there is no room to remember its idempotency key; try again");
+    /* Rendering is left until the store holds no locks. */
+    if (!decision->is_rendered)
         response_render(decision);
     decision->done(decision);
 }
@@ -165,15 +135,42 @@ static void submit(struct decision *decision)
         matches_find(decision);
     bool is_remembered = is_valid && !decision->failure && decision->call->idempotency_key.len &&
                          decision_traits(decision)->writes;
-    size_t count = decision->match_count + is_remembered;
-    struct cell *cells = arena_alloc(decision->arena, count * sizeof *cells);
-    for (size_t i = 0; i < decision->match_count; i++)
-        match_make_cell(decision, &decision->matches[i], &cells[i]);
+    size_t count = 0;
+    struct cell *cells = arena_alloc(
+        decision->arena,
+        (decision->match_count * cells_per_match(decision->decider->session) + is_remembered) *
+            sizeof *cells);
+    for (size_t i = 0; i < decision->match_count; count += decision->matches[i++].cell_count)
+        match_make_cells(decision, &decision->matches[i], &cells[count]);
     if (is_remembered)
-        make_answer_cell(decision, decision->answer = &cells[decision->match_count]);
+        answer_make_cell(decision, &cells[count++]);
     decision->transaction =
         (struct transaction){cells, count, apply, finish, .patience = decision->patience};
     store_submit(decision->decider->session, &decision->transaction);
+}
+
+static size_t match_work(const struct limit *limit)
+{
+    return WORK_PER_MATCH + limit->header_bytes / HEADER_BYTES_PER_WORK;
+}
+
+size_t policy_most_work(const struct policy *policy)
+{
+    return policy->limit_count * (1 + WORK_PER_MATCH) + policy->routes.count +
+           policy->header_bytes / HEADER_BYTES_PER_WORK;
+}
+
+size_t call_work(struct decider *decider, const Call *call)
+{
+    struct arena arena = {0};
+    struct decision *decision = decision_new(decider, &arena, call, ACTION_CONSUME);
+    if (decision_prepare(decision) && !decision->gate_outcome)
+        matches_find(decision);
+    size_t work = decision->policy->unrouted_count + decision->hits.count;
+    for (size_t i = 0; i < decision->match_count; i++)
+        work += match_work(decision->matches[i].limit);
+    arena_free(&arena);
+    return work;
 }
 
 static void submit_waiting(struct decider *decider)

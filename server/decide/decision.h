@@ -31,7 +31,14 @@ struct match {
     struct numbers numbers;
     struct rate rate;
     uint64_t cost;
-    struct counter_key overflow_key;
+
+    /* Its own counter, then any that it may have to share; see decide/cells.h. */
+    struct cell *cells;
+    size_t cell_count;
+    enum sharing due_sharing; /* if it has no counter yet */
+    enum sharing sharing;
+    struct cell *cell; /* the one that it counts on */
+    bool inherits;
 
     enum verdict verdict;
     uint64_t wait_ms;
@@ -62,17 +69,21 @@ struct decision {
     const char *gate_reason;
     struct match *matches; /* in the policy's order */
     size_t match_count;
-    struct transaction transaction; /* its first cells are those of the matches */
+    struct transaction transaction;
     struct cell
         *answer; /* for its idempotency key, so that remembering is atomic with the charge */
+    bool has_room_for_answer;
 
     /* The result. It borrows from the call, the policy and the directory. */
     Decision reply;
     const struct match *refuser; /* the enforced limit that decided a refusal */
     const char *problem;         /* if the outcome is INVALID_CALL */
-    const char *failure;    /* if the store did not decide it; the outcome is then UNAVAILABLE */
-    bool is_repeat;         /* the answer was remembered, and nothing changed */
-    struct text request_id; /* if the response has one */
+    const char *failure; /* if the store did not decide it; the outcome is then UNAVAILABLE */
+    bool is_repeat;      /* the answer was remembered, and nothing changed */
+    bool is_rendered;
+    bool is_degraded;
+    bool ignores_request_id; /* as the first call had none */
+    struct text request_id;  /* if the response has one */
     struct instant now;
 };
 
@@ -92,6 +103,11 @@ struct decision *decision_new(struct decider *decider, struct arena *arena, cons
 /* Calls `done` once the store has run it. With a `problem`, for a request that could not even be
  * read, it answers INVALID_CALL. */
 void decision_start(struct decision *decision, const char *problem);
+
+/* How much deciding it would take, as counted against MAX_REQUEST_WORK. It leaves no trace. */
+size_t call_work(struct decider *decider, const Call *call);
+/* No less than that, for any call. */
+size_t policy_most_work(const struct policy *policy);
 
 /* The first step alone: checks the call, and finds its caller, its routes and the gate's answer.
  * False if there is a problem. */

@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 
-#include <assert.h>
+#define USUAL_MATCHES 8
 
 /* The hits of one limit's routes. They are adjacent, since routes are numbered limit by limit. */
 struct own_hits {
@@ -125,8 +125,8 @@ void matches_find(struct decision *decision)
     const struct policy *policy = decision->policy;
     const struct route_hits *all = &decision->hits;
     struct own_hits hits = {.end = all->items};
-    size_t most = policy->unrouted_count + all->count;
-    decision->matches = arena_alloc(decision->arena, most * sizeof(struct match));
+    size_t room = MIN(policy->unrouted_count + all->count, USUAL_MATCHES);
+    decision->matches = arena_alloc(decision->arena, room * sizeof(struct match));
     for (size_t next_unrouted = 0;;) {
         const struct limit *limit =
             all->count && hits.end != all->items + all->count ? hits.end->route->limit : NULL;
@@ -135,18 +135,15 @@ void matches_find(struct decision *decision)
             limit = policy->unrouted_limits[next_unrouted++];
         if (!limit)
             return;
-        assert(decision->match_count < most);
+        if (decision->match_count == room) {
+            struct match *more = arena_alloc(decision->arena, 4 * room * sizeof *more);
+            decision->matches = memcpy(more, decision->matches, room * sizeof *more);
+            room *= 4;
+        }
         advance_hits(all, limit, &hits);
         if (!try_with_hits(decision, limit, hits, &decision->matches[decision->match_count]))
             decision->match_count++;
     }
-}
-
-/* With its length, so that ("ab", "c") is not ("a", "bc"). */
-static void add_value(struct buffer *subject, struct text value)
-{
-    char *start = buffer_room(subject, MAX_VARINT_BYTES + value.size);
-    buffer_end_at(subject, text_put(put_varint(start, value.size), value));
 }
 
 struct text match_part_value(const struct decision *decision, const struct match *match,
@@ -171,43 +168,4 @@ struct text match_part_value(const struct decision *decision, const struct match
     default:
         return TEXT("");
     }
-}
-
-static void add_part(struct buffer *subject, const struct decision *decision,
-                     const struct match *match, const struct part *part)
-{
-    const struct caller *caller = &decision->caller;
-    add_value(subject, match_part_value(decision, match, part));
-    if (part->kind == PER_KEY) {
-        add_value(subject, caller->key_id);
-    } else if (part->kind == PER_ORG) {
-        /* A holder with no org is one of its own, apart from any org of the same name. */
-        add_value(subject, caller->org.size ? TEXT("") : caller->holder);
-    } else if (part->kind == PER_IP) {
-        struct address ip = address_counted(&caller->ip, decision->policy->ipv6_prefix);
-        add_value(subject, (struct text){(const char *)&ip, caller->has_ip ? sizeof ip : 0});
-    }
-}
-
-void match_make_cell(const struct decision *decision, struct match *match, struct cell *cell)
-{
-    const struct limit *limit = match->limit;
-    uint64_t identity = limit->identity + limit_window_ms(limit, &match->rate);
-    struct buffer *subject = &decision->decider->subject;
-    subject->size = 0;
-    buffer_add_integer(subject, identity, sizeof identity);
-    for (size_t i = 0; i < limit->part_count; i++)
-        add_part(subject, decision, match, &limit->parts[i]);
-
-    cell->key = store_key(decision->decider->session->store, buffer_text(subject));
-    cell->class = limit->scope == SCOPE_SHARED                    ? COUNTER_SHARED
-                  : decision->caller.kind == CALLER_AUTHENTICATED ? COUNTER_HOLDER
-                                                                  : COUNTER_STRANGER;
-    cell->had_no_room = false;
-    cell->algorithm = limit->algorithm;
-    cell->rate = &match->rate;
-    /* What a caller gives back may never have come out of the shared budget. */
-    cell->overflow_key = decision_traits(decision)->gives_back ? NULL : &match->overflow_key;
-    put_integer(put_integer((char *)match->overflow_key.bytes, identity, sizeof identity),
-                cell->class, 4);
 }

@@ -16,6 +16,3 @@ void match_find_numbers(const struct decision *decision, struct match *match);
 /* The text that one entry of `per` counts by. For a key, that is its holder. */
 struct text match_part_value(const struct decision *decision, const struct match *match,
                              const struct part *part);
-
-/* Names the match's counter. */
-void match_make_cell(const struct decision *decision, struct match *match, struct cell *cell);

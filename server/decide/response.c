@@ -1,8 +1,11 @@
 #include "decide/response.h"
 
+#include "base/hash.h"
 #include "base/random.h"
 #include "base/timestamp.h"
+#include "base/uuid.h"
 #include "decide/apply.h"
+#include "decide/cells.h"
 
 #include <assert.h>
 
@@ -106,11 +109,19 @@ static struct text request_id(struct rendering *rendering)
 {
     if (rendering->request_id.size)
         return rendering->request_id;
-    struct text given = call_request_id(rendering->decision->call);
+    const struct decision *decision = rendering->decision;
+    struct text given =
+        decision->ignores_request_id ? decision->request_id : call_request_id(decision->call);
     if (given.size)
         return rendering->request_id = given;
     char *uuid = arena_alloc(rendering->arena, UUID_BYTES);
-    random_uuid(uuid);
+    if (decision->answer) { /* so that a repeat gets the same, without its being kept */
+        struct text key = {(const char *)&decision->answer->key, sizeof decision->answer->key};
+        uuid_write(uuid, hash_text(key, decision->now.wall_ms),
+                   hash_text(key, ~decision->now.wall_ms));
+    } else {
+        uuid_write(uuid, random_number(), random_number());
+    }
     return rendering->request_id = (struct text){uuid, UUID_BYTES};
 }
 
@@ -294,6 +305,9 @@ static struct text reason_of(const struct decision *decision)
     buffer_add_string(&out, "the limit ");
     buffer_add(&out, decision->refuser->limit->header_name);
     buffer_add_string(&out, outcome_texts[decision->reply.outcome].limit_reason);
+    if (decision->refuser->sharing)
+        buffer_printf(&out, "; for lack of memory, its budget is shared by %.*s",
+                      TEXT_ARG(match_describe_sharers(decision, decision->refuser)));
     return buffer_text(&out);
 }
 
@@ -318,7 +332,7 @@ void response_render(struct decision *decision)
         .plan = to_wire(plan ? plan->name : TEXT("")),
         .org = to_wire(caller->org),
         .reason = to_wire(outcome == OUTCOME(ALLOWED) ? TEXT("") : reason_of(decision)),
-        .degraded = decision->transaction.doubt.cause != NULL,
+        .degraded = decision->is_degraded,
     };
     for (size_t i = 0; i < decision->match_count; i++)
         decision->reply.limits[i] = &decision->matches[i].state;

@@ -235,16 +235,16 @@ int database_scan(struct database_txn *txn, int table, struct text first, databa
     return error == MDB_NOTFOUND || error == DATABASE_STOP ? 0 : error;
 }
 
-int database_delete_before(struct database_txn *txn, int table, struct text end, size_t most,
-                           size_t *deleted)
+int database_delete_range(struct database_txn *txn, int table, struct text first, struct text end,
+                          size_t most, size_t *deleted)
 {
     MDB_cursor *cursor;
     int error = mdb_cursor_open(txn->txn, txn->tables[table], &cursor);
     if (error)
         return error;
     for (*deleted = 0; !error && *deleted < most; ++*deleted) {
-        MDB_val key;
-        error = mdb_cursor_get(cursor, &key, NULL, MDB_FIRST);
+        MDB_val key = value_of(first);
+        error = mdb_cursor_get(cursor, &key, NULL, first.size ? MDB_SET_RANGE : MDB_FIRST);
         if (error || text_compare(text_of_value(key), end) >= 0)
             break;
         error = mdb_cursor_del(cursor, 0);

@@ -53,9 +53,10 @@ typedef int database_visit_fn(void *context, struct text key, struct text value)
 /* Visits the keys from `first` on, in order. */
 int database_scan(struct database_txn *txn, int table, struct text first, database_visit_fn *visit,
                   void *context);
-/* Deletes up to `most` keys that sort before `end`, and sets `*deleted` to how many. */
-int database_delete_before(struct database_txn *txn, int table, struct text end, size_t most,
-                           size_t *deleted);
+/* Deletes up to `most` keys from `first` on that sort before `end`, and sets `*deleted` to how
+ * many. */
+int database_delete_range(struct database_txn *txn, int table, struct text first, struct text end,
+                          size_t most, size_t *deleted);
 /* The size of the pages that hold a table. */
 uint64_t database_table_bytes(struct database_txn *txn, int table);
 

@@ -15,9 +15,9 @@
  */
 #define FIRST_JOIN_MS (10 * SECOND_MS)
 #define MAX_START_WAIT_MS (3 * SECOND_MS)
-#define EVICTION_CHECK_MS (2 * SECOND_MS)
+#define MEMORY_CHECK_MS (2 * SECOND_MS)
 /* Each refusal to tell goes into Valkey's ACL log. */
-#define REFUSED_EVICTION_CHECK_MS (10 * MINUTE_MS)
+#define REFUSED_MEMORY_CHECK_MS (10 * MINUTE_MS)
 #define MAX_OWING_MS (5 * SECOND_MS)
 
 static uint64_t after_ms(uint64_t wait_ms)
@@ -53,19 +53,22 @@ void replica_close(struct replica *replica)
     fleet_free(&replica->fleet);
 }
 
-static void check_eviction(struct replica *replica)
+static void check_memory(struct replica *replica)
 {
-    struct eviction eviction = eviction_check(&replica->for_chores);
-    if (eviction.is_unknown && !replica->eviction.is_unknown)
+    struct valkey_memory memory = valkey_memory_check(&replica->for_chores);
+    if (memory.is_unknown && !replica->memory.is_unknown)
         log_warning("Valkey does not tell its maxmemory-policy. Make sure that it is noeviction, "
                     "or allow ration's user +info");
-    if (*eviction.problem && !*replica->eviction.problem)
-        log_error("%s", eviction.problem);
+    if (*memory.problem && !*replica->memory.problem)
+        log_error("%s", memory.problem);
     pthread_mutex_lock(&replica->lock);
-    replica->eviction = eviction;
+    replica->memory = memory;
     pthread_mutex_unlock(&replica->lock);
-    replica->next_eviction_check_ns =
-        after_ms(eviction.is_unknown ? REFUSED_EVICTION_CHECK_MS : EVICTION_CHECK_MS);
+    replica->next_memory_check_ns = after_ms(memory.is_unknown  ? REFUSED_MEMORY_CHECK_MS
+                                             : memory.max_bytes ? 0
+                                                                : MEMORY_CHECK_MS);
+    replica->fleet.valkey_used_bytes = (int64_t)memory.used_bytes;
+    replica->fleet.valkey_max_bytes = (int64_t)memory.max_bytes;
 }
 
 /* Returns what is wrong, or NULL. */
@@ -81,8 +84,8 @@ static const char *first_beat(struct replica *replica, bool is_new)
         if (!may_pass || uv_hrtime() > end_ns)
             return roster->refusal ? roster->refusal : valkey_problem(valkey->client);
     }
-    check_eviction(replica);
-    return *replica->eviction.problem ? NULL : account_sync_run(&replica->accounts, valkey);
+    check_memory(replica);
+    return *replica->memory.problem ? NULL : account_sync_run(&replica->accounts, valkey);
 }
 
 bool replica_join(struct replica *replica)
@@ -98,7 +101,7 @@ bool replica_join(struct replica *replica)
                                                     : ". A replica needs it for its first start");
         return false;
     }
-    if (*replica->eviction.problem)
+    if (*replica->memory.problem)
         return false;
     recovery_open(&replica->recovery, &replica->fleet, &replica->for_heartbeat, roster);
     registry_save(replica->accounts.store.registry);
@@ -194,7 +197,7 @@ static bool reconcile(struct replica *replica)
     struct fleet *fleet = &replica->fleet;
     if (!fleet->is_away)
         reconciler_run(&replica->reconciler);
-    if (!counters_total_bytes(fleet->local->counters))
+    if (!usage_total_bytes(&fleet->local->counters->usage))
         replica->owing_since_ns = 0;
     else if (!replica->owing_since_ns)
         replica->owing_since_ns = uv_hrtime();
@@ -207,8 +210,8 @@ static bool do_chores(struct replica *replica)
     sweeper_run(&replica->sweeper, &replica->fleet, &replica->for_chores);
     if (replica->fleet.is_away)
         return false;
-    if (uv_hrtime() >= replica->next_eviction_check_ns)
-        check_eviction(replica);
+    if (uv_hrtime() >= replica->next_memory_check_ns)
+        check_memory(replica);
     if (!was_lately(replica->fleet.last_full_ns))
         activity_sync_send(&replica->activity_sync, &replica->for_chores);
     activity_sync_fetch(&replica->activity_sync, &replica->for_chores, replica->activity);
@@ -297,8 +300,8 @@ size_t replica_alarms(struct replica *replica, struct arena *arena,
         alarms[count++] = "decisions are degraded: Valkey was too slow just now";
     else if (owing_since_ns && uv_hrtime() - owing_since_ns > MAX_OWING_MS * NS_PER_MS)
         alarms[count++] = "Valkey has yet to get some charges that were made without it";
-    if (*replica->eviction.problem)
-        alarms[count++] = arena_copy(arena, text_of(replica->eviction.problem)).data;
+    if (*replica->memory.problem)
+        alarms[count++] = arena_copy(arena, text_of(replica->memory.problem)).data;
     pthread_mutex_unlock(&replica->lock);
     if (replica->roster.old_replica_count)
         alarms[count++] =

@@ -6,8 +6,8 @@
 #include "fleet/counters/reconciler.h"
 #include "fleet/counters/recovery.h"
 #include "fleet/counters/sweeper.h"
-#include "fleet/membership/eviction.h"
 #include "fleet/membership/roster.h"
+#include "fleet/membership/valkey_memory.h"
 
 struct task {
     struct replica *replica;
@@ -42,12 +42,12 @@ struct replica {
     bool is_in_spell;
     bool was_overloaded;
 
-    uint64_t next_eviction_check_ns;
+    uint64_t next_memory_check_ns;
     _Atomic uint64_t owing_since_ns; /* 0 while it has no backlog */
 
     pthread_mutex_t lock; /* for what follows */
     char problem[512];    /* what the last heartbeat met; empty if nothing */
-    struct eviction eviction;
+    struct valkey_memory memory;
 };
 
 /* Set up `fleet` first. It may not move after this. Logs why

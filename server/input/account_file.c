@@ -48,6 +48,7 @@ static bool send_batch(struct reading *reading)
     }
     if (result) {
         file->total.applied += result->applied;
+        file->total.unchanged += result->unchanged;
         file->total.dropped += result->dropped;
         file->total.created_holders += result->created_holders;
     } else if (file->total.applied) {

@@ -1,7 +1,7 @@
 /* A counter as the stores see it: bytes with an expiry, and a change to them. */
 #pragma once
 
-#include "base/text.h"
+#include "base/arena.h"
 
 #define EXPIRY_BYTES 6
 #define LAST_EXPIRY_MS ((1ULL << 8 * EXPIRY_BYTES) - 1)
@@ -30,3 +30,6 @@ struct edit {
     struct text tail;
     uint64_t expires_ms;
 };
+
+/* A copy with the edit made. */
+struct state state_edited(struct arena *arena, struct state state, const struct edit *edit);

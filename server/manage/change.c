@@ -100,11 +100,17 @@ static void index_write(struct change *change, const struct write *write)
 }
 
 /* A second write to a new record has to go to the same row. */
-/* `old` is the stamp of the record that it replaces, or NULL. */
-static void stage(struct change *change, struct write write, const struct stamp *old)
+static void stage(struct change *change, struct write write)
 {
-    write_stamp(&write)->row = old ? old->row : ++change->registry->last_row;
-    write_stamp(&write)->deletions = (old ? old->deletions : 0) + write_is_deletion(&write);
+    struct write old = {.kind = write.kind};
+    if (write.key)
+        old.key = find_stored_key(change, write.key->key.hash);
+    else
+        old.account = find_account(change, write.kind, write.account->account.name);
+    const struct stamp *stamp = old.key || old.account ? write_stamp(&old) : NULL;
+    change->news_count += !stamp || !writes_agree(&old, &write);
+    write_stamp(&write)->row = stamp ? stamp->row : ++change->registry->last_row;
+    write_stamp(&write)->deletions = (stamp ? stamp->deletions : 0) + write_is_deletion(&write);
     *ARENA_PUSH(change->arena, change->writes, change->write_count) = write;
     index_write(change, &write);
 }
@@ -168,7 +174,7 @@ static bool read_as_of(struct change *change, const Account *write, uint64_t *as
 }
 
 static enum change_result stage_account(struct change *change, enum account_kind kind,
-                                        const Account *message, const struct stored_account *old)
+                                        const Account *message)
 {
     struct stored_account *stored = stored_account_create(change->arena, message, &change->problem);
     if (!stored)
@@ -187,7 +193,7 @@ static enum change_result stage_account(struct change *change, enum account_kind
         free(stored);
         return CHANGE_INVALID;
     }
-    stage(change, (struct write){.kind = kind, .account = stored}, old ? &old->stamp : NULL);
+    stage(change, (struct write){.kind = kind, .account = stored});
     return CHANGE_STAGED;
 }
 
@@ -280,8 +286,7 @@ enum change_result change_set_key(struct change *change, const Key *write, Key *
         free(stored);
         return result;
     }
-    const struct stored_key *old = find_stored_key(change, hash);
-    stage(change, (struct write){.key = stored}, old ? &old->stamp : NULL);
+    stage(change, (struct write){.key = stored});
     if (made)
         *made = message_clone(change->arena, key_describe(change->arena, &stored->key));
     return result;
@@ -305,7 +310,7 @@ static enum change_result update_account(struct change *change, enum account_kin
     size_t count_before = change->write_count;
     bool is_news = !update->is_dropped || update->write->n_clear;
     enum change_result result =
-        is_news ? stage_account(change, kind, update->account, old) : CHANGE_STAGED;
+        is_news ? stage_account(change, kind, update->account) : CHANGE_STAGED;
     for (size_t i = 0; result == CHANGE_STAGED && i < update->key_count; i++) {
         Key key = *update->keys[i];
         key.holder = update->write->name;
@@ -356,8 +361,7 @@ static void delete_key(struct change *change, struct text hash)
         return;
     Key named = RATION__V1__KEY__INIT;
     named.hash = to_wire(key_hash_format(change->arena, (const unsigned char *)hash.data));
-    stage(change, (struct write){.key = must(stored_key_create_deleted(&named))},
-          old ? &old->stamp : NULL);
+    stage(change, (struct write){.key = must(stored_key_create_deleted(&named))});
 }
 
 static void delete_keys(struct change *change, struct text holder)
@@ -445,7 +449,7 @@ enum change_result change_repeat_deletion(struct change *change, enum account_ki
     if (old && old->as_of_ms && !as_of_ms)
         remains.as_of = to_wire(timestamp_format(change->arena, old->as_of_ms + !old->is_deleted));
     message_set_text(&remains, "deleted", TEXT("true"));
-    enum change_result result = stage_account(change, kind, &remains, old);
+    enum change_result result = stage_account(change, kind, &remains);
     if (result == CHANGE_STAGED && kind == ACCOUNT_HOLDER && old)
         delete_keys(change, name);
     return result;

@@ -30,6 +30,7 @@ struct change {
 
     struct write *writes;
     size_t write_count;
+    size_t news_count; /* rises with each that differs from what it replaces */
     /* What the writes so far would make. */
     struct map accounts[ACCOUNT_KINDS];
     struct map key_ids;

@@ -33,9 +33,8 @@ void impact_orphans(struct findings *findings, const struct directory *directory
                     const struct policy *policy, uint64_t wall_ms)
 {
     for (enum account_kind kind = 0; kind < ACCOUNT_KINDS; kind++) {
-        size_t cursor = 0;
-        for (const struct account *account;
-             (account = map_next(&directory->stored.by_name[kind], &cursor));) {
+        struct map_walk walk = map_walk(&directory->stored.by_name[kind]);
+        for (const struct account *account; (account = map_step(&walk));) {
             struct arena scratch = {0};
             const char *problem =
                 account_check_names(&scratch, policy, directory, kind, account, wall_ms);
@@ -47,6 +46,18 @@ void impact_orphans(struct findings *findings, const struct directory *directory
     }
 }
 
+bool impact_may_orphan(const struct directory *directory, const struct policy *policy,
+                       const struct write *write)
+{
+    if (write->account->is_deleted)
+        return write->kind == ACCOUNT_ORG;
+    struct arena scratch = {0};
+    bool is_orphan =
+        account_check_names(&scratch, policy, directory, write->kind, &write->account->account, 0);
+    arena_free(&scratch);
+    return is_orphan;
+}
+
 static bool may_be_hidden(const struct directory *directory, enum account_kind kind,
                           const struct account *account)
 {
@@ -56,9 +67,10 @@ static bool may_be_hidden(const struct directory *directory, enum account_kind k
     return map_find(&directory->stored.by_name[kind], account->name);
 }
 
-void impact_hidden(struct findings *findings, const struct directory *directory,
+void impact_hidden(struct findings *findings, struct registry *registry,
                    const struct policy *policy, uint64_t wall_ms)
 {
+    const struct directory *directory = registry->directory;
     for (enum account_kind kind = 0; kind < ACCOUNT_KINDS; kind++) {
         size_t cursor = 0;
         for (const struct account *account;
@@ -66,8 +78,10 @@ void impact_hidden(struct findings *findings, const struct directory *directory,
             if (!may_be_hidden(directory, kind, account))
                 continue;
             struct arena scratch = {0};
+            pthread_mutex_lock(&registry->lock);
             const AccountView *view =
                 account_view(&scratch, directory, policy, kind, account->name, wall_ms);
+            pthread_mutex_unlock(&registry->lock);
             for (size_t i = 0; i < view->n_values; i++) {
                 const Ration__V1__Value *value = view->values[i];
                 if (value->hides.len)

@@ -14,8 +14,11 @@ struct findings {
 /* Stored records that name a plan, limit or org which `policy` does not have. */
 void impact_orphans(struct findings *findings, const struct directory *directory,
                     const struct policy *policy, uint64_t wall_ms);
+/* Whether this write of an account may have added to those. */
+bool impact_may_orphan(const struct directory *directory, const struct policy *policy,
+                       const struct write *write);
 /* Values of `policy` that stored ones hide. */
-void impact_hidden(struct findings *findings, const struct directory *directory,
+void impact_hidden(struct findings *findings, struct registry *registry,
                    const struct policy *policy, uint64_t wall_ms);
 
 void impact_changes(struct findings *findings, const struct policy *old, const struct policy *new);

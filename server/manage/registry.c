@@ -1,6 +1,7 @@
 #include "manage/registry.h"
 
 #include "base/memory.h"
+#include "manage/impact.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -69,6 +70,14 @@ static void publish_account(struct registry *registry, const struct write *write
         attach(key, account);
     map_put(account->is_deleted ? deleted : live, account);
     map_remove(account->is_deleted ? live : deleted, name);
+    if (!account->is_deleted) {
+        const struct account *before = old && !old->is_deleted ? &old->account : NULL;
+        name_index_add(&registry->names[write->kind], &account->account, before);
+        name_index_add(&registry->members, &account->account, before);
+    }
+    if (registry->next_policy)
+        registry->may_not_fit |=
+            impact_may_orphan(registry->directory, registry->next_policy, write);
     retire(registry, old);
 }
 
@@ -284,7 +293,11 @@ static int load_rows(struct database_txn *txn, void *registry)
 
 bool registry_load(struct registry *registry, struct directory *directory, struct folder *folder)
 {
-    *registry = (struct registry){.directory = directory, .folder = folder};
+    *registry = (struct registry){
+        .directory = directory,
+        .folder = folder,
+        .names = {[ACCOUNT_HOLDER].kind = ACCOUNT_HOLDER, [ACCOUNT_ORG].kind = ACCOUNT_ORG},
+        .members = {.kind = ACCOUNT_HOLDER, .is_by_org = true}};
     bool is_loaded = !folder || folder_load(folder, load_rows, registry);
     registry_end_puts(registry);
     return is_loaded;
@@ -305,7 +318,9 @@ void registry_free(struct registry *registry)
     for (int kind = 0; kind < ACCOUNT_KINDS; kind++) {
         free_items(&registry->directory->stored.by_name[kind]);
         free_items(&registry->deleted[kind]);
+        name_index_free(&registry->names[kind]);
     }
+    name_index_free(&registry->members);
     free_items(&registry->directory->stored.keys);
     free_items(&registry->deleted_keys);
     map_free(&registry->directory->stored_key_ids);

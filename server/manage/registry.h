@@ -5,6 +5,7 @@
 
 #include "directory/directory.h"
 #include "disk/folder.h"
+#include "manage/name_index.h"
 #include "manage/write.h"
 
 struct registry {
@@ -17,6 +18,10 @@ struct registry {
     struct map deleted[ACCOUNT_KINDS];
     struct map deleted_keys;
     uint64_t last_row;
+    /* One that is being checked against the stored accounts, and whether a write has since made
+     * that check void. */
+    const struct policy *next_policy;
+    bool may_not_fit;
 
     /* Held briefly, to walk or change a holder's list of keys, and for `unsaved`. */
     pthread_mutex_t lock;
@@ -24,6 +29,9 @@ struct registry {
 
     pthread_mutex_t saving;
     struct unsaved_rows *being_saved; /* the older ones, until the disk takes them */
+
+    struct name_index names[ACCOUNT_KINDS];
+    struct name_index members;
 
     /* For any thread. */
     _Atomic size_t account_counts[ACCOUNT_KINDS];

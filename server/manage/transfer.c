@@ -121,10 +121,12 @@ void import_records(struct change *change, const Records *records, Ration__V1__I
     struct skipped_accounts skipped = {0};
     for (size_t i = 0; i < records->n_records; i++) {
         const Record *record = records->records[i];
+        size_t news_count = change->news_count;
         change->problem = skipped_check(&skipped, change->arena, record);
         enum change_result outcome =
             change->problem ? CHANGE_INVALID : import_record(change, record);
         result->applied += outcome == CHANGE_STAGED;
+        result->unchanged += outcome == CHANGE_STAGED && change->news_count == news_count;
         result->created_holders += outcome == CHANGE_STAGED && record->key &&
                                    !record->key->deleted && change->has_created_holder;
         result->dropped += outcome == CHANGE_DROPPED;

@@ -5,8 +5,6 @@
 #include "decide/caller.h"
 #include "policy/rate_text.h"
 
-#include <stdlib.h>
-
 typedef Ration__V1__Value Value;
 
 struct viewing {
@@ -278,60 +276,48 @@ AccountView *account_view(struct arena *arena, const struct directory *directory
     return view;
 }
 
-/* The least names seen so far, among at most twice as many. */
-struct selection {
-    struct text after;
-    struct text *names;
-    size_t count;
-    size_t wanted;
-    bool is_cut;
-};
-
-static void cut(struct selection *selection)
+static void list_account(struct arena *arena, const struct directory *directory,
+                         const struct policy *policy, const struct account_listing *listing,
+                         struct layers layers, Ration__V1__AccountPage *page)
 {
-    qsort(selection->names, selection->count, sizeof *selection->names, text_order);
-    selection->is_cut = selection->count >= selection->wanted;
-    selection->count = MIN(selection->count, selection->wanted);
+    struct account account = in_effect(arena, layers, listing->wall_ms);
+    *ARENA_PUSH(arena, page->accounts, page->n_accounts) =
+        describe_in_effect(arena, layers, &account);
+    struct terms terms =
+        caller_of(arena, directory, policy, listing->kind, account.name, listing->wall_ms).terms;
+    if (terms.own.plan == terms.subscribed_plan)
+        return;
+    Ration__V1__AccountPage__LapsedEntry *entry =
+        MESSAGE_ADD(arena, page, lapsed, DESCRIPTOR_OF(account_page__lapsed_entry));
+    entry->key = to_wire(account.name);
+    entry->value = to_wire(terms.own.plan->name);
 }
 
-static void select_from(struct selection *selection, const struct map *names,
-                        const struct map *except)
+void accounts_list(struct arena *arena, struct registry *registry,
+                   const struct account_listing *listing, Ration__V1__AccountPage *page)
 {
-    size_t cursor = 0;
-    for (const struct text *name; (name = map_next(names, &cursor));) {
-        if (text_compare(*name, selection->after) <= 0 ||
-            (selection->is_cut &&
-             text_compare(*name, selection->names[selection->wanted - 1]) > 0) ||
-            (except && map_find(except, *name)))
-            continue;
-        selection->names[selection->count++] = *name;
-        if (selection->count == 2 * selection->wanted)
-            cut(selection);
-    }
-}
-
-void accounts_list(struct arena *arena, const struct directory *directory, enum account_kind kind,
-                   struct text after, size_t most, uint64_t wall_ms, Ration__V1__AccountPage *page)
-{
+    const struct directory *directory = registry->directory;
     const struct policy *policy = directory_policy(directory);
-    struct selection selection = {after, ARENA_NEW(arena, struct text, 2 * (most + 1)), 0, most + 1,
-                                  false};
-    select_from(&selection, &directory->stored.by_name[kind], NULL);
-    select_from(&selection, &policy->accounts.by_name[kind], &directory->stored.by_name[kind]);
-    cut(&selection);
-    for (size_t i = 0; i < MIN(selection.count, most); i++) {
-        struct layers layers = directory_find(directory, policy, kind, selection.names[i]);
-        struct account account = in_effect(arena, layers, wall_ms);
-        *ARENA_PUSH(arena, page->accounts, page->n_accounts) =
-            describe_in_effect(arena, layers, &account);
-        struct terms terms = caller_of(arena, directory, policy, kind, account.name, wall_ms).terms;
-        if (terms.own.plan == terms.subscribed_plan)
+    struct name_index *index =
+        listing->org.size ? &registry->members : &registry->names[listing->kind];
+    const char *prefix =
+        listing->org.size ? arena_printf(arena, "%.*s%c", TEXT_ARG(listing->org), MEMBER_SEPARATOR)
+                          : "";
+    for (size_t place =
+             name_index_seek(index, directory, policy,
+                             arena_printf(arena, "%s%.*s", prefix, TEXT_ARG(listing->after)));
+         place < index->count; place++) {
+        struct text name = text_of(index->names[place]);
+        if (!text_take_prefix(&name, prefix))
+            return;
+        struct layers layers = directory_find(directory, policy, listing->kind, name);
+        if ((!layers.stored && !layers.file) ||
+            (listing->org.size && !text_equal(LAYER_WITH(layers, org.size)->org, listing->org)))
             continue;
-        Ration__V1__AccountPage__LapsedEntry *entry =
-            MESSAGE_ADD(arena, page, lapsed, DESCRIPTOR_OF(account_page__lapsed_entry));
-        entry->key = to_wire(account.name);
-        entry->value = to_wire(terms.own.plan->name);
+        if (page->n_accounts == listing->most) {
+            page->next_page_token = page->accounts[listing->most - 1]->name;
+            return;
+        }
+        list_account(arena, directory, policy, listing, layers, page);
     }
-    if (selection.count > most)
-        page->next_page_token = to_wire(selection.names[most - 1]);
 }

@@ -9,5 +9,14 @@ AccountView *account_view(struct arena *arena, const struct directory *directory
                           uint64_t wall_ms);
 
 /* The first `most` whose names sort after `after`. */
-void accounts_list(struct arena *arena, const struct directory *directory, enum account_kind kind,
-                   struct text after, size_t most, uint64_t wall_ms, Ration__V1__AccountPage *page);
+struct account_listing {
+    enum account_kind kind;
+    struct text org; /* if set, only its holders */
+    struct text after;
+    size_t most;
+    uint64_t wall_ms;
+};
+
+/* One thread at a time. */
+void accounts_list(struct arena *arena, struct registry *registry,
+                   const struct account_listing *listing, Ration__V1__AccountPage *page);

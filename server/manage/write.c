@@ -55,3 +55,18 @@ Record *write_describe(struct arena *arena, const struct write *write)
     record_set_deletions(record, write_stamp(write)->deletions);
     return record;
 }
+
+static struct text content_of(struct arena *arena, const struct write *write)
+{
+    Record *record = write_describe(arena, write);
+    record_set_deletions(record, 0);
+    return message_bytes(arena, record);
+}
+
+bool writes_agree(const struct write *a, const struct write *b)
+{
+    struct arena arena = {0};
+    bool do_agree = text_equal(content_of(&arena, a), content_of(&arena, b));
+    arena_free(&arena);
+    return do_agree;
+}

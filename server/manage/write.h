@@ -34,5 +34,8 @@ bool write_from_record(struct arena *scratch, const Record *record, uint64_t row
                        struct write *write);
 void write_free(const struct write *write);
 
+/* Whether they say the same, wherever they are stored. */
+bool writes_agree(const struct write *a, const struct write *b);
+
 /* Borrows from the block. A deleted key has only its hash. */
 Record *write_describe(struct arena *arena, const struct write *write);

@@ -36,6 +36,8 @@ struct activity {
     uint64_t max_disk_bytes;
     pthread_t thread;
     atomic_bool is_stopping;
+    _Atomic uint64_t from_ms; /* its reach, for those who may not wait for the disk */
+    _Atomic uint64_t allowed_from_ms;
 
     pthread_mutex_t lock; /* for what follows */
     struct activity_feed *feeds[MAX_FEEDS];
@@ -81,6 +83,20 @@ void activity_hand_over(struct activity_feed *feed)
     feed->noted.size = feed->noted_calls[0] = feed->noted_calls[1] = 0;
 }
 
+static void note_reach(struct activity *activity)
+{
+    struct history_reach reach;
+    if (history_read_reach(activity->database, &reach) == 0) {
+        activity->from_ms = reach.from_ms;
+        activity->allowed_from_ms = reach.allowed_from_ms;
+    }
+}
+
+struct history_reach activity_reach(const struct activity *activity)
+{
+    return (struct history_reach){activity->from_ms, activity->allowed_from_ms};
+}
+
 int activity_merge(struct activity *activity, struct history_entry *entries, size_t count,
                    struct text bookmark)
 {
@@ -88,6 +104,8 @@ int activity_merge(struct activity *activity, struct history_entry *entries, siz
                             activity->max_disk_bytes, bookmark);
     if (error)
         log_warning("cannot write activity: %s", mdb_strerror(error));
+    else
+        note_reach(activity);
     return error;
 }
 
@@ -180,6 +198,8 @@ struct activity *activity_start(const char *folder, const struct clock *clock,
                        MIN(MAX_ACTIVITY_CALLERS, max_memory_bytes / CAP_BYTES_PER_CALLER)},
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
+    if (activity->database)
+        note_reach(activity);
     if (activity->database && pthread_create(&activity->thread, NULL, record, activity) == 0)
         return activity;
     database_close(activity->database);

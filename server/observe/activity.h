@@ -30,5 +30,7 @@ void activity_note(struct activity_feed *feed, const struct decision *decision);
 /* Makes what was noted visible. */
 void activity_hand_over(struct activity_feed *feed);
 
+/* Never waits. */
+struct history_reach activity_reach(const struct activity *activity);
 /* Scans the history, with every call that was handed over in it. Returns LMDB's error. */
 int activity_scan(struct activity *activity, const struct history_query *query);

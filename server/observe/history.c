@@ -11,12 +11,18 @@
 #include "disk/damage.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #define TABLE 0
 #define MINUTE_AND_KIND_BYTES 9
 #define WITH_NAME_BYTES 17
 /* Past every row. */
 #define BOOKMARK_KEY TEXT("\xFF\xFF\xFF\xFF\xFF\xFF\xFF\xFF bookmark")
+/* The minute before which allowed callers' rows have been dropped. */
+#define TRIMMED_KEY TEXT("\xFF\xFF\xFF\xFF\xFF\xFF\xFF\xFF trimmed")
+/* They tell `usage` the plan of a holder's last call. */
+#define LEAST_ALLOWED_MINUTES 2
+#define ROWS_BETWEEN_PAUSES 1000
 #define DELETED_AT_ONCE 1024
 #define MAX_DELETED_PER_WRITE 400000
 
@@ -25,6 +31,7 @@ static const char *const tables[] = {"activity", NULL};
 struct adding {
     const struct history_entry *entries;
     size_t count;
+    uint64_t wall_ms;
     uint64_t oldest_ms;
     uint64_t max_bytes;
     struct text bookmark;
@@ -34,6 +41,8 @@ struct scanning {
     const struct history_query *query;
     struct text prefix;
     uint64_t next_minute; /* of the first key past the prefix */
+    uint64_t minute;
+    size_t row_count; /* since the last pause */
     bool is_stopped;
 };
 
@@ -123,6 +132,59 @@ static int add_entry(struct database_txn *txn, const struct history_entry *entry
     return error;
 }
 
+static int note_minute(void *minute, struct text key, struct text value)
+{
+    (void)value;
+    *(uint64_t *)minute = database_key_number(key);
+    return DATABASE_STOP;
+}
+
+static int read_reach(struct database_txn *txn, void *context)
+{
+    uint64_t first = UINT64_MAX;
+    struct text trimmed = {0};
+    int error = database_scan(txn, TABLE, TEXT(""), note_minute, &first);
+    if (!error)
+        error = database_get(txn, TABLE, TRIMMED_KEY, &trimmed);
+    first = first == UINT64_MAX ? 0 : first;
+    *(struct history_reach *)context = (struct history_reach){
+        first * MINUTE_MS,
+        MAX(first, error || !first ? 0 : database_key_number(trimmed)) * MINUTE_MS};
+    return error == MDB_NOTFOUND ? 0 : error;
+}
+
+int history_read_reach(struct database *database, struct history_reach *reach)
+{
+    return database_read(database, read_reach, reach);
+}
+
+static bool is_too_large(struct database_txn *txn, const struct adding *adding)
+{
+    return database_table_bytes(txn, TABLE) > adding->max_bytes;
+}
+
+/* Whole minutes of them, from the oldest on. Adds to `*total`. */
+static int drop_allowed_rows(struct database_txn *txn, const struct adding *adding, size_t *total)
+{
+    struct history_reach reach;
+    int error = read_reach(txn, &reach);
+    uint64_t end = adding->wall_ms / MINUTE_MS + 1 - LEAST_ALLOWED_MINUTES;
+    uint64_t minute = MAX(reach.allowed_from_ms, adding->oldest_ms) / MINUTE_MS, storage;
+    for (; !error && minute < end && *total < MAX_DELETED_PER_WRITE && is_too_large(txn, adding);
+         minute++) {
+        struct history_key first = make_key(minute, ROW_HOLDER_ALLOWED, TEXT(""), 0),
+                           past = make_key(minute, ROW_REFUSAL, TEXT(""), 0);
+        size_t deleted;
+        error = database_delete_range(txn, TABLE, (struct text){first.bytes, MINUTE_AND_KIND_BYTES},
+                                      (struct text){past.bytes, MINUTE_AND_KIND_BYTES}, SIZE_MAX,
+                                      &deleted);
+        *total += deleted;
+    }
+    return error ? error
+                 : database_put(txn, TABLE, TRIMMED_KEY,
+                                database_number_key(MIN(minute, end), &storage));
+}
+
 static int add_entries(struct database_txn *txn, void *context)
 {
     const struct adding *adding = context;
@@ -130,15 +192,14 @@ static int add_entries(struct database_txn *txn, void *context)
         adding->bookmark.size ? database_put(txn, TABLE, BOOKMARK_KEY, adding->bookmark) : 0;
     for (size_t i = 0; !error && i < adding->count; i++)
         error = add_entry(txn, &adding->entries[i]);
-    size_t deleted = 1;
-    for (size_t total = 0; !error && deleted && total < MAX_DELETED_PER_WRITE; total += deleted) {
-        uint64_t storage;
-        bool is_too_large = database_table_bytes(txn, TABLE) > adding->max_bytes;
-        error = database_delete_before(
-            txn, TABLE,
-            database_number_key(is_too_large ? UINT64_MAX : adding->oldest_ms / MINUTE_MS,
-                                &storage),
-            DELETED_AT_ONCE, &deleted);
+    size_t total = 0;
+    if (!error && is_too_large(txn, adding))
+        error = drop_allowed_rows(txn, adding, &total);
+    for (size_t deleted = 1; !error && deleted && total < MAX_DELETED_PER_WRITE; total += deleted) {
+        uint64_t storage,
+            end = is_too_large(txn, adding) ? UINT64_MAX : adding->oldest_ms / MINUTE_MS;
+        error = database_delete_range(txn, TABLE, TEXT(""), database_number_key(end, &storage),
+                                      DELETED_AT_ONCE, &deleted);
     }
     return error;
 }
@@ -163,8 +224,9 @@ int history_add(struct database *database, struct history_entry *entries, size_t
     }
     qsort(entries, count, sizeof *entries, compare_entries);
     uint64_t oldest_ms = wall_ms - MIN(wall_ms, MAX_ACTIVITY_DAYS * DAY_MS);
-    return database_write(database, add_entries,
-                          &(struct adding){entries, count, oldest_ms, max_bytes, bookmark});
+    return database_write(
+        database, add_entries,
+        &(struct adding){entries, count, wall_ms, oldest_ms, max_bytes, bookmark});
 }
 
 static int read_bookmark(struct database_txn *txn, void *out)
@@ -189,6 +251,7 @@ static int visit_row(void *context, struct text key, struct text value)
         scanning->next_minute = MIN(scanning->next_minute, database_key_number(key));
         return DATABASE_STOP;
     }
+    scanning->row_count++;
     struct arena arena = {0};
     const char *problem;
     const ActivityRow *row = message_decode(&arena, &DESCRIPTOR_OF(activity_row), value, &problem);
@@ -201,28 +264,37 @@ static int visit_row(void *context, struct text key, struct text value)
     return scanning->is_stopped ? DATABASE_STOP : 0;
 }
 
-static int scan_minutes(struct database_txn *txn, void *context)
+static int scan_minute(struct database_txn *txn, void *context)
 {
-    const struct history_query *query = context;
-    struct scanning scanning = {.query = query};
+    struct scanning *scanning = context;
+    const struct history_query *query = scanning->query;
     int error = 0;
-    for (uint64_t minute = query->from_ms / MINUTE_MS; minute <= query->to_ms / MINUTE_MS;
-         minute = MAX(minute + 1, scanning.next_minute)) {
-        scanning.next_minute = UINT64_MAX;
-        for (unsigned kind = 0; kind <= ROW_REFUSAL && !error && !scanning.is_stopped; kind++) {
-            if (!(query->kinds >> kind & 1))
-                continue;
-            struct history_key key = make_key(minute, kind, query->name, 0);
-            scanning.prefix = (struct text){key.bytes, query->name.size && kind > ROW_OTHERS
-                                                           ? WITH_NAME_BYTES
-                                                           : MINUTE_AND_KIND_BYTES};
-            error = database_scan(txn, TABLE, scanning.prefix, visit_row, &scanning);
-        }
+    scanning->next_minute = UINT64_MAX;
+    for (unsigned kind = 0; kind <= ROW_REFUSAL && !error && !scanning->is_stopped; kind++) {
+        if (!(query->kinds >> kind & 1))
+            continue;
+        struct history_key key = make_key(scanning->minute, kind, query->name, 0);
+        scanning->prefix =
+            (struct text){key.bytes, query->name.size && kind > ROW_OTHERS ? WITH_NAME_BYTES
+                                                                           : MINUTE_AND_KIND_BYTES};
+        error = database_scan(txn, TABLE, scanning->prefix, visit_row, scanning);
     }
+    scanning->prefix = TEXT("");
     return error;
 }
 
+/* Transactions take turns, so a long scan lets others in between its minutes. */
 int history_scan(struct database *database, const struct history_query *query)
 {
-    return database_read(database, scan_minutes, (void *)query);
+    struct scanning scanning = {.query = query, .minute = query->from_ms / MINUTE_MS};
+    int error = 0;
+    while (!error && !scanning.is_stopped && scanning.minute <= query->to_ms / MINUTE_MS) {
+        error = database_read(database, scan_minute, &scanning);
+        scanning.minute = MAX(scanning.minute + 1, scanning.next_minute);
+        if (scanning.row_count >= ROWS_BETWEEN_PAUSES) {
+            usleep(1);
+            scanning.row_count = 0;
+        }
+    }
+    return error;
 }

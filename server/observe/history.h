@@ -29,12 +29,20 @@ struct history_entry {
     } key; /* set by history_add */
 };
 
-/* Adds their counts to the stored ones, then drops the oldest rows past the age or size limit. A
- * `bookmark` that is not empty is stored with them. */
+/* Adds their counts to the stored ones, then drops the oldest rows past the age or size limit; for
+ * size, those of allowed callers first. A `bookmark` that is not empty is stored with them. */
 int history_add(struct database *database, struct history_entry *entries, size_t count,
                 uint64_t wall_ms, uint64_t max_bytes, struct text bookmark);
 /* Adds the last one to `out`. */
 int history_read_bookmark(struct database *database, struct buffer *out);
+
+/* Both are 0 if it is empty. */
+struct history_reach {
+    uint64_t from_ms;
+    uint64_t allowed_from_ms;
+};
+
+int history_read_reach(struct database *database, struct history_reach *reach);
 
 struct history_query {
     uint64_t from_ms;

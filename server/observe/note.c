@@ -137,13 +137,14 @@ static struct counted_row *new_row(struct minute *minute, enum row_kind kind,
     return counted;
 }
 
-/* Refusals come first, and a holder's before a stranger's. */
+/* Refusals come first, and a holder's have a room of their own. */
 static bool has_room(const struct minute *minute, enum row_kind kind)
 {
-    size_t extra = kind == ROW_HOLDER_REFUSED ? minute->max_callers / 2
-                   : kind == ROW_IP_REFUSED   ? minute->max_callers / 4
-                                              : 0;
-    return kind <= ROW_OTHERS || minute->rows.count < minute->max_callers + extra;
+    size_t most = minute->max_callers;
+    if (kind == ROW_HOLDER_REFUSED)
+        return minute->refused_holders < most + most / 8 || minute->rows.count < most + most / 2;
+    return kind <= ROW_OTHERS ||
+           minute->rows.count < most + (kind == ROW_IP_REFUSED ? most / 4 : 0);
 }
 
 static struct text row_key(char bytes[MAX_ROW_KEY_BYTES], enum row_kind kind,
@@ -176,6 +177,7 @@ static struct counted_row *find_row_by_key(struct minute *minute, enum row_kind 
     key = arena_copy(&minute->arena, key);
     counted = new_row(minute, kind, note);
     counted->key = key;
+    minute->refused_holders += kind == ROW_HOLDER_REFUSED;
     minute->rows.arena = &minute->arena;
     map_put(&minute->rows, counted);
     return counted;

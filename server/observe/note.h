@@ -15,6 +15,7 @@ struct minute {
     struct map rows;
 
     struct counted_row *last_allowed_sums[ROW_OTHERS + 1];
+    size_t refused_holders;
     size_t kept_refusals;
     struct history_entry *unsaved;
     size_t unsaved_count;

@@ -93,19 +93,10 @@ static void note_surprises(struct tally *tally, const struct decision *decision)
     if (decision_traits(decision)->gives_back && call->charged_at_ms &&
         call->charged_at_ms <= decision->now.wall_ms / 1000)
         log_warning("a Refund gave nothing back; its charged_at_ms seems to be in seconds");
-    for (size_t i = 0; i < decision->transaction.count; i++) {
-        if (!decision->transaction.cells[i].had_no_room)
-            continue;
-        if (cell_role(&decision->transaction.cells[i]) == ROLE_ANSWER) {
-            tally_event(tally, EVENT_ANSWER_NOT_KEPT);
-            log_warning("no memory is left to remember answers, so a retry may be charged again; "
-                        "raise --max-memory");
-        } else {
-            tally_event(tally, EVENT_OVERFLOW);
-            log_warning("no memory is left for new counters, so new callers share one budget of "
-                        "the limit \"%.*s\"",
-                        TEXT_ARG(decision->matches[i].limit->name));
-        }
+    if (decision->answer && !decision->has_room_for_answer) {
+        tally_event(tally, EVENT_ANSWER_NOT_KEPT);
+        log_warning("no memory is left to remember answers, so a retry may be charged again; "
+                    "raise --max-memory");
     }
 }
 

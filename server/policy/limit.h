@@ -77,6 +77,7 @@ struct limit {
     struct part *parts; /* sorted */
     size_t part_count;
     enum scope scope;
+    bool has_open_part; /* one caller can make any number of its counters */
 
     unsigned callers;            /* a bit for each kind that it names; 0 for all who are let in */
     const struct route **routes; /* its `routes` */
@@ -88,6 +89,7 @@ struct limit {
     bool is_hidden;
     struct extra_header *headers;
     size_t header_count;
+    size_t header_bytes; /* of their names and templates */
 };
 
 bool limit_counts_by(const struct limit *limit, enum part_kind kind);

@@ -90,6 +90,7 @@ struct policy {
     struct map units;
     struct routes routes;
     struct map hosts;
+    size_t header_bytes; /* of all limits */
 
     struct map plans;
     const struct plan *default_plan;

@@ -176,6 +176,7 @@ static void read_per(struct reader *reader, const struct node *node, bool has_go
         if (has_good_routes)
             check_part(reader, entries[i].value, part, limit);
         limit->scope = MIN(limit->scope, scopes[kind]);
+        limit->has_open_part |= kind == PER_KEY || scopes[kind] == SCOPE_OPEN;
     }
     qsort(limit->parts, limit->part_count, sizeof *limit->parts, compare_parts);
 }

@@ -140,7 +140,9 @@ void read_extra_headers(struct reader *reader, const struct node *node, struct l
                 COMPLAIN(reader, entries[i].key, "the header %s is set twice",
                          QUOTE(reader, entries[i].key));
         /* Every variable is printable ASCII already. */
-        if (read_template(reader, entries[i].value, escape_nothing, &header->value))
-            is_header_value(reader, entries[i].value);
+        if (read_template(reader, entries[i].value, escape_nothing, &header->value) &&
+            is_header_value(reader, entries[i].value))
+            limit->header_bytes += header->name.size + entries[i].value->text.size;
     }
+    reader->policy->header_bytes += limit->header_bytes;
 }

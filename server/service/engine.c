@@ -75,6 +75,12 @@ void engine_observe(struct engine *engine, const struct decision *decision)
     }
     tally_decision(&engine->tally, decision);
     activity_note(engine->feed, decision);
+    for (size_t i = 0; i < decision->match_count && decision_traits(decision)->writes; i++) {
+        if (decision->matches[i].sharing) {
+            tally_event(&engine->tally, EVENT_OVERFLOW);
+            sharers_note(&engine->service->sharers, decision, &decision->matches[i]);
+        }
+    }
 }
 
 const char *engine_check_access(struct engine *engine, enum access access, struct text token,

@@ -48,7 +48,7 @@ static bool fits(struct reloads *reloads, const struct policy *policy, struct po
             "%s: keep what they name in the policy until those stored records are changed\n",
             reloads->path);
     else
-        impact_hidden(&hidden, reloads->registry->directory, policy, wall_ms);
+        impact_hidden(&hidden, reloads->registry, policy, wall_ms);
     for (size_t i = 0; i < hidden.count; i++)
         log_report(LOG_WARNING, (const char *)hidden.lines[i].data);
     arena_free(&arena);
@@ -70,17 +70,35 @@ void reloads_free(struct reloads *reloads)
     arena_free(&reloads->error_arena);
 }
 
-void reload_policy(struct reloads *reloads, const struct buffer *source,
-                   struct policy_report *report)
+/* Writes go on while the stored accounts are checked. Only if one of them may not fit is the check
+ * repeated, and then they wait. */
+static bool switch_to(struct reloads *reloads, struct policy *policy, struct policy_report *report)
 {
     struct registry *registry = reloads->registry;
-    struct policy *policy =
-        source ? policy_parse(reloads->path, buffer_text(source), report) : NULL;
     pthread_mutex_lock(&registry->writing);
-    bool is_fit = policy && fits(reloads, policy, report);
+    registry->next_policy = policy;
+    registry->may_not_fit = false;
+    pthread_mutex_unlock(&registry->writing);
+
+    struct snapshot *snapshot = snapshot_pin(&registry->directory->snapshots);
+    bool is_fit = fits(reloads, policy, report);
+    snapshot_unpin(snapshot);
+
+    pthread_mutex_lock(&registry->writing);
+    registry->next_policy = NULL;
+    is_fit = is_fit && (!registry->may_not_fit || fits(reloads, policy, report));
     if (is_fit)
         directory_set_policy(registry->directory, policy);
     pthread_mutex_unlock(&registry->writing);
+    return is_fit;
+}
+
+void reload_policy(struct reloads *reloads, const struct buffer *source,
+                   struct policy_report *report)
+{
+    struct policy *policy =
+        source ? policy_parse(reloads->path, buffer_text(source), report) : NULL;
+    bool is_fit = policy && switch_to(reloads, policy, report);
     if (!is_fit)
         policy_free(policy);
     note_result(reloads, is_fit ? NULL : buffer_string(&report->lines));

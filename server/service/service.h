@@ -4,6 +4,8 @@
 
 #include "manage/account_store.h"
 #include "observe/activity.h"
+#include "observe/sharers.h"
+#include "service/reclaimer.h"
 #include "service/reload.h"
 #include "service/tokens.h"
 #include "store/journal_writer.h"
@@ -17,6 +19,8 @@ struct service {
     struct local_store *local; /* the store itself, or where it keeps what it has to */
     struct journal_writer *journal;
     struct activity *activity;
+    struct sharers sharers;
+    struct reclaimer reclaimer;
     struct replica *replica; /* for status and metrics; NULL for a single server */
 
     _Atomic(struct tokens *) tokens; /* lasts as the policy does */

@@ -1,6 +1,7 @@
 /* What names a stored value, what it is for, and whose memory it takes. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* 96 bits of a keyed hash. Among 100 million counters, the odds of any collision are 1 in 10^13. */
@@ -21,26 +22,87 @@ enum store_area {
     AREA_COUNTERS,
     AREA_RECORDS,
     AREA_EVENTS,
+    AREA_BRIEF, /* what expires within seconds, and is cleared as soon */
     AREA_COUNT,
 };
 
-/* Each has its own share of memory, so none can crowd out another. The values are stored: add new
- * ones at the end, up to 16 in all. */
+/* Each has its own share of memory, so none can crowd out another. */
+enum memory_pool {
+    POOL_SHARED, /* the policy bounds their number */
+    POOL_HOLDER,
+    POOL_STRANGER,
+    POOL_OVERFLOW,
+    POOL_ANSWER,
+    POOL_CORRECTION,
+    POOL_BRIEF_ANSWER,
+    POOL_BRIEF_CORRECTION,
+    POOL_RECORD,
+    POOL_EVENT,
+    POOL_COUNT,
+};
+
+struct pool_traits {
+    const char *name;    /* in metrics */
+    unsigned sixteenths; /* of the cap on memory; with none, there is always room */
+    bool is_borrowed;    /* from what the others leave unused */
+};
+
+extern const struct pool_traits pool_traits[POOL_COUNT];
+
+/* The values are stored: add new ones at the end, up to 16 in all. */
 enum counter_class {
-    COUNTER_SHARED, /* the policy bounds their number */
+    COUNTER_SHARED,
     COUNTER_HOLDER,
     COUNTER_STRANGER,
     COUNTER_ANSWER,
     COUNTER_RECORD,
     COUNTER_EVENT,
+    COUNTER_HOLDERS_VALUE, /* of a key, address, path or attribute, of which its owner can bring
+                              more */
+    COUNTER_NETWORKS_VALUE,
+    COUNTER_OVERFLOW, /* stands in for an owner's values that have no room */
+    COUNTER_CORRECTION,
+    COUNTER_BRIEF_ANSWER,
+    COUNTER_BRIEF_CORRECTION,
     COUNTER_CLASSES,
 };
 
 struct class_traits {
-    const char *name; /* in metrics */
     enum cell_role role;
     enum store_area area;
-    unsigned sixteenths; /* of the cap on memory; with none, there is always room */
+    enum memory_pool pool;
+    bool has_owner;
 };
 
 extern const struct class_traits class_traits[COUNTER_CLASSES];
+
+#define LIMIT_TAGS 1024
+#define OWNER_BYTES 5
+/* An owner's low bits are a hash of the wider network that it is in, if it is a network. */
+#define WIDER_OWNER_BITS 16
+
+/* What a store knows of a value beside its key, which says nothing. */
+struct label {
+    enum counter_class class;
+    uint32_t limit; /* a hash of its limit, below LIMIT_TAGS; 0 if it has none or that is unknown */
+    uint64_t owner; /* a hash of who is to answer for its memory, if its class has one */
+};
+
+static inline const struct class_traits *label_traits(const struct label *label)
+{
+    return &class_traits[label->class];
+}
+
+/* Who shares a budget for lack of memory, from the fewest up. */
+enum sharing {
+    SHARING_NONE,
+    SHARING_OWNER,
+    SHARING_WIDER_OWNER,
+    SHARING_ALL,
+};
+
+/* Which counters to remove: those of these limits and, unless that is 0, of this owner. */
+struct purge {
+    uint64_t owner;
+    bool limits[LIMIT_TAGS];
+};

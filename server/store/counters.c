@@ -6,25 +6,24 @@
 
 #include <stdlib.h>
 
+#define BRIEF_SHARDS_FOR_EACH 10
+
 struct counters *counters_create(uint64_t max_bytes)
 {
     struct counters *counters = must(aligned_alloc(_Alignof(struct counters), sizeof *counters));
     memset(counters, 0, sizeof *counters);
     for (size_t i = 0; i < SHARD_COUNT; i++)
         pthread_mutex_init(&counters->shards[i].lock, NULL);
-    counters->max_bytes = max_bytes;
-    for (size_t class = 0; class < COUNTER_CLASSES; class ++) {
-        unsigned sixteenths = class_traits[class].sixteenths;
-        counters->share_bytes[class] =
-            sixteenths ? (int64_t)(max_bytes / 16 * sixteenths) : INT64_MAX;
-    }
+    usage_init(&counters->usage, max_bytes);
     return counters;
 }
 
 void counters_free(struct counters *counters)
 {
-    if (counters)
-        counters_expire(counters, SHARD_COUNT, LAST_EXPIRY_MS);
+    if (!counters)
+        return;
+    counters_expire(counters, SHARD_COUNT, LAST_EXPIRY_MS);
+    usage_free(&counters->usage);
     free(counters);
 }
 
@@ -55,37 +54,39 @@ struct state counters_copy(struct counters *counters, const struct counter_key *
     return state;
 }
 
-static int64_t used_bytes(const struct counters *counters, unsigned class)
+uint64_t counters_purge(struct counters *counters, const struct purge *purge)
 {
-    return atomic_load_explicit(&counters->usage.bytes[class], memory_order_relaxed);
+    uint64_t count = 0;
+    for (struct shard *shard = counters->shards; shard < counters->shards + SHARD_COUNT; shard++) {
+        pthread_mutex_lock(&shard->lock);
+        count += table_remove(&shard->tables[AREA_COUNTERS], 0, purge, &counters->usage);
+        table_shrink(&shard->tables[AREA_COUNTERS]);
+        pthread_mutex_unlock(&shard->lock);
+    }
+    return count;
 }
 
-bool counters_can_add(const struct counters *counters, enum counter_class class)
+static void expire_shard(struct counters *counters, size_t number, bool is_thorough,
+                         uint64_t steady_ms)
 {
-    return used_bytes(counters, class) < counters->share_bytes[class] / 8 * 7;
-}
-
-bool counters_can_grow(const struct counters *counters, enum counter_class class)
-{
-    return used_bytes(counters, class) < counters->share_bytes[class];
-}
-
-uint64_t counters_total_bytes(const struct counters *counters)
-{
-    int64_t total = 0;
-    for (unsigned class = 0; class < COUNTER_CLASSES; class ++)
-        total += used_bytes(counters, class);
-    return (uint64_t)total;
+    struct shard *shard = &counters->shards[number % SHARD_COUNT];
+    pthread_mutex_lock(&shard->lock);
+    shard->steady_ms = MAX(shard->steady_ms, steady_ms);
+    for (size_t area = 0; area < AREA_COUNT; area++) {
+        if (is_thorough || area == AREA_BRIEF)
+            table_remove(&shard->tables[area], steady_ms, NULL, &counters->usage);
+        if (is_thorough)
+            table_shrink(&shard->tables[area]);
+    }
+    pthread_mutex_unlock(&shard->lock);
 }
 
 void counters_expire(struct counters *counters, size_t shard_count, uint64_t steady_ms)
 {
-    for (size_t i = 0; i < shard_count; i++) {
-        struct shard *shard = &counters->shards[counters->next_to_expire++ % SHARD_COUNT];
-        pthread_mutex_lock(&shard->lock);
-        shard->steady_ms = MAX(shard->steady_ms, steady_ms);
-        for (size_t area = 0; area < AREA_COUNT; area++)
-            table_expire(&shard->tables[area], steady_ms, &counters->usage);
-        pthread_mutex_unlock(&shard->lock);
-    }
+    for (size_t i = 0; i < shard_count; i++)
+        expire_shard(counters, counters->next_to_expire++, true, steady_ms);
+    bool has_brief = counters->usage.counters[POOL_BRIEF_ANSWER] ||
+                     counters->usage.counters[POOL_BRIEF_CORRECTION];
+    for (size_t i = 0; has_brief && i < MIN(shard_count * BRIEF_SHARDS_FOR_EACH, SHARD_COUNT); i++)
+        expire_shard(counters, counters->next_brief_to_expire++, false, steady_ms);
 }

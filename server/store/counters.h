@@ -9,6 +9,7 @@
 
 /* Enough that threads seldom meet, and that resizing or copying one is a short pause. */
 #define SHARD_COUNT 1024
+_Static_assert(SHARD_COUNT == LIMIT_TAGS, "a table keeps a tag in the bits that choose its shard");
 
 struct shard {
     _Alignas(CACHE_LINE_BYTES) pthread_mutex_t lock;
@@ -18,10 +19,9 @@ struct shard {
 
 struct counters {
     struct shard shards[SHARD_COUNT];
-    struct table_usage usage;
-    uint64_t max_bytes;
-    int64_t share_bytes[COUNTER_CLASSES];
+    struct usage usage;
     size_t next_to_expire;
+    size_t next_brief_to_expire;
 };
 
 struct counters *counters_create(uint64_t max_bytes);
@@ -47,11 +47,9 @@ struct state counters_copy(struct counters *counters, const struct counter_key *
 /* Visits every area of one shard, under its lock. Expired states too. */
 void shard_visit(struct shard *shard, table_visit_fn *visit, void *context);
 
-/* New counters stop first, which leaves the others some room to grow. */
-bool counters_can_add(const struct counters *counters, enum counter_class class);
-bool counters_can_grow(const struct counters *counters, enum counter_class class);
+/* Returns how many it removed. */
+uint64_t counters_purge(struct counters *counters, const struct purge *purge);
 
-uint64_t counters_total_bytes(const struct counters *counters);
-
-/* Clears the next `shard_count` shards of what has expired. One thread at a time. */
+/* Clears the next `shard_count` shards of what has expired, and many more of what is brief. One
+ * thread at a time. */
 void counters_expire(struct counters *counters, size_t shard_count, uint64_t steady_ms);

@@ -110,9 +110,9 @@ static int write_commit(struct database_txn *txn, void *context)
 {
     struct commit *commit = context;
     uint64_t storage;
-    int error = database_delete_before(txn, TABLE_JOURNAL,
-                                       database_number_key(commit->marks.first_page, &storage),
-                                       DELETED_PAGES_PER_COMMIT, &commit->deleted);
+    int error = database_delete_range(txn, TABLE_JOURNAL, TEXT(""),
+                                      database_number_key(commit->marks.first_page, &storage),
+                                      DELETED_PAGES_PER_COMMIT, &commit->deleted);
     uint64_t page = commit->first_new_page;
     for (struct text rest = commit->records; !error && rest.size; page++) {
         struct text payload = {rest.data, MIN(rest.size, PAYLOAD_BYTES)};

@@ -25,7 +25,9 @@ struct sweep {
     bool is_running;
     size_t next_shard;
     uint64_t first_page;
-    uint64_t drop_count; /* when it began: it makes up for those drops */
+    /* When it began: it makes up for these. */
+    uint64_t drop_count;
+    uint64_t omission_count;
 };
 
 struct journal_writer {
@@ -44,14 +46,15 @@ struct journal_writer {
     _Atomic int error;
     _Atomic uint64_t commit_started_ms;
     _Atomic uint64_t repaired_drop_count;
+    _Atomic uint64_t repaired_omission_count;
     _Atomic uint64_t journal_bytes;
     _Atomic uint64_t compactions;
 };
 
-static void write_counter(void *out, const struct counter_key *key, enum counter_class class,
+static void write_counter(void *out, const struct counter_key *key, const struct label *label,
                           struct state state)
 {
-    record_write(out, key, class, state);
+    record_write(out, key, label, state);
 }
 
 static void sweep_shard(struct journal_writer *writer, struct shard *shard, struct buffer *copy)
@@ -72,20 +75,27 @@ static bool is_behind(const struct journal_writer *writer)
     return ring_drop_count(writer->ring) != writer->repaired_drop_count;
 }
 
+static bool has_omissions(const struct journal_writer *writer)
+{
+    return ring_omission_count(writer->ring) != writer->repaired_omission_count;
+}
+
 static bool wants_sweep(const struct journal_writer *writer)
 {
-    /* What a sweep writes: a record has 19 bytes and its state, where memory has 46. */
-    uint64_t live_bytes = counters_total_bytes(writer->counters);
-    for (unsigned class = 0; class < COUNTER_CLASSES; class ++)
-        live_bytes -= MIN(live_bytes, (uint64_t)writer->counters->usage.counters[class] * 14);
-    return is_behind(writer) || writer->journal_bytes > 2 * live_bytes + MIN_COMPACTED_BYTES;
+    /* What a sweep writes: a record has 22 bytes and its state, where memory has 46. */
+    uint64_t live_bytes = usage_total_bytes(&writer->counters->usage);
+    for (size_t pool = 0; pool < POOL_COUNT; pool++)
+        live_bytes -= MIN(live_bytes, (uint64_t)writer->counters->usage.counters[pool] * 11);
+    return is_behind(writer) || has_omissions(writer) ||
+           writer->journal_bytes > 2 * live_bytes + MIN_COMPACTED_BYTES;
 }
 
 static void advance_sweep(struct journal_writer *writer)
 {
     struct sweep *sweep = &writer->sweep;
     if (!sweep->is_running && !writer->has_garbage && wants_sweep(writer))
-        *sweep = (struct sweep){true, 0, writer->marks.next_page, ring_drop_count(writer->ring)};
+        *sweep = (struct sweep){true, 0, writer->marks.next_page, ring_drop_count(writer->ring),
+                                ring_omission_count(writer->ring)};
     /* At least as fast as the journal grows. */
     size_t enough = 2 * writer->batch.size + MIN_SWEPT_BYTES_PER_TICK;
     struct buffer copy = {0};
@@ -131,6 +141,7 @@ static void commit(struct journal_writer *writer)
     if (ends_sweep) {
         sweep->is_running = false;
         writer->repaired_drop_count = sweep->drop_count;
+        writer->repaired_omission_count = sweep->omission_count;
         writer->compactions++;
     }
 }
@@ -263,7 +274,7 @@ bool journal_writer_stop(struct journal_writer *writer)
     pthread_join(writer->thread, NULL);
     do
         save(writer);
-    while (!writer->error && is_behind(writer));
+    while (!writer->error && (is_behind(writer) || has_omissions(writer)));
     bool is_saved = !is_behind(writer) && !(writer->error && rescue_has_happened());
     if (!is_saved)
         log_error("stopping with charges that %s could not take", writer->folder->path);
@@ -275,7 +286,9 @@ bool journal_writer_await_disk(const struct journal_writer *writer)
 {
     uint64_t head = ring_head(writer->ring);
     uint64_t drop_count = ring_drop_count(writer->ring);
-    while (ring_released(writer->ring) < head || writer->repaired_drop_count < drop_count) {
+    uint64_t omission_count = ring_omission_count(writer->ring);
+    while (ring_released(writer->ring) < head || writer->repaired_drop_count < drop_count ||
+           writer->repaired_omission_count < omission_count) {
         struct journal_writer_status status = journal_writer_status(writer);
         if (status.error || status.is_stalled)
             return false;

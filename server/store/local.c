@@ -59,27 +59,16 @@ static struct instant agree_on_time(const struct shard_set *set, struct instant 
     return (struct instant){steady_ms, now.wall_ms + (steady_ms - now.steady_ms)};
 }
 
-/* False if a cell moved to its overflow key, whose shard may not be locked. */
-static bool read_cells(struct counters *counters, struct transaction *transaction,
+static void read_cells(struct counters *counters, struct transaction *transaction,
                        uint64_t steady_ms)
 {
-    bool has_moved = false;
-    for (struct cell *cell = transaction->cells; cell < transaction->cells + transaction->count;
-         cell++) {
-        cell->state = table_find(counters_table(counters, &cell->key, cell->class), &cell->key);
-        cell->is_cramped = !counters_can_grow(counters, cell->class);
-        if (!cell->state.bytes.size && !counters_can_add(counters, cell->class)) {
-            cell_overflow(cell);
-            has_moved |= cell->overflow_key != NULL;
-        }
-        cell->state = state_at(cell->state, steady_ms);
+    for (size_t i = 0; i < transaction->count; i++) {
+        struct cell *cell = &transaction->cells[i];
+        cell->state = state_at(
+            table_find(counters_table(counters, &cell->key, cell->label.class), &cell->key),
+            steady_ms);
+        cell->is_cramped = usage_is_cramped(&counters->usage, &cell->label);
     }
-    return !has_moved;
-}
-
-static bool is_written(const struct cell *cell)
-{
-    return cell->edit.is_made && (!cell->had_no_room || cell->overflow_key);
 }
 
 /* It goes into the shard of its cell, which is locked. */
@@ -97,9 +86,10 @@ static void write_event(struct local_session *session, const struct event_draft 
     buffer_add(&bytes, draft->bytes);
     struct counter_key key = counter_key_beside(&draft->about->key);
     struct edit edit = {.tail = buffer_text(&bytes), .expires_ms = LAST_EXPIRY_MS};
-    record_write(&session->records, &key, COUNTER_EVENT,
-                 table_edit(counters_table(store->counters, &key, COUNTER_EVENT), &key,
-                            COUNTER_EVENT, &edit, &store->counters->usage));
+    const struct label label = {.class = COUNTER_EVENT};
+    record_write(&session->records, &key, &label,
+                 table_edit(counters_table(store->counters, &key, COUNTER_EVENT), &key, &label,
+                            &edit, &store->counters->usage));
     buffer_free(&bytes);
 }
 
@@ -110,17 +100,16 @@ static void write_cells(struct local_session *session, struct transaction *trans
     session->records.size = 0;
     for (struct cell *cell = transaction->cells; cell < transaction->cells + transaction->count;
          cell++) {
-        if (!is_written(cell))
+        if (!cell->edit.is_made)
             continue;
-        struct table *table = counters_table(store->counters, &cell->key, cell->class);
+        struct table *table = counters_table(store->counters, &cell->key, cell->label.class);
         struct state state =
-            table_edit(table, &cell->key, cell->class, &cell->edit, &store->counters->usage);
-        record_write_change(&session->records, &cell->key, cell->class, cell->state,
+            table_edit(table, &cell->key, &cell->label, &cell->edit, &store->counters->usage);
+        record_write_change(&session->records, &cell->key, &cell->label, cell->state,
                             cell->edit.kept, state);
     }
     for (size_t i = 0; i < transaction->event_count; i++)
-        if (is_written(transaction->events[i].about))
-            write_event(session, &transaction->events[i], now);
+        write_event(session, &transaction->events[i], now);
     /* Under the locks, so that each counter's records are in the order of its changes. */
     if (store->ring && session->records.size)
         ring_append(store->ring, buffer_text(&session->records), now.steady_ms);
@@ -130,14 +119,9 @@ static void run(struct local_session *session, struct transaction *transaction)
 {
     struct counters *counters = session->local->counters;
     struct shard_set set;
-    struct instant now;
-    for (;;) {
-        lock_shards(&set, counters, transaction);
-        now = agree_on_time(&set, store_now(&session->session));
-        if (read_cells(counters, transaction, now.steady_ms))
-            break;
-        unlock_shards(&set);
-    }
+    lock_shards(&set, counters, transaction);
+    struct instant now = agree_on_time(&set, store_now(&session->session));
+    read_cells(counters, transaction, now.steady_ms);
     transaction_apply(transaction, now);
     write_cells(session, transaction, now);
     unlock_shards(&set);
@@ -153,7 +137,7 @@ static void prefetch_queue(const struct local_session *session)
         const struct transaction *transaction = session->queue[i];
         for (size_t j = 0; j < transaction->count; j++) {
             const struct cell *cell = &transaction->cells[j];
-            table_prefetch(counters_table(session->local->counters, &cell->key, cell->class),
+            table_prefetch(counters_table(session->local->counters, &cell->key, cell->label.class),
                            &cell->key);
         }
     }
@@ -191,11 +175,11 @@ static void flush(struct store_session *session)
     run_queue(own_session(session));
 }
 
-static void visit_listed(void *context, const struct counter_key *key, enum counter_class class,
+static void visit_listed(void *context, const struct counter_key *key, const struct label *label,
                          struct state state)
 {
     const struct listing *listing = context;
-    if (class == listing->class)
+    if (label->class == listing->class)
         listing->visit(listing->context, key, state);
 }
 
@@ -206,6 +190,50 @@ static const char *list(struct store_session *session, struct listing *listing)
     table_visit(&shard->tables[class_traits[listing->class].area], visit_listed, listing);
     pthread_mutex_unlock(&shard->lock);
     listing->is_over = listing->part == SHARD_COUNT;
+    return NULL;
+}
+
+static struct counters *counters_of(struct store *store)
+{
+    return CONTAINER_OF(store, struct local_store, store)->counters;
+}
+
+static struct store_memory describe_memory(struct store *store)
+{
+    const struct usage *usage = &counters_of(store)->usage;
+    return (struct store_memory){usage_is_high(usage), usage->counters[POOL_OVERFLOW] > 0,
+                                 usage_is_short(usage)};
+}
+
+static enum sharing find_sharing(struct store *store, const struct label *label)
+{
+    const struct usage *usage = &counters_of(store)->usage;
+    return usage_sharing(usage, label, usage_room(usage, label_traits(label)->pool));
+}
+
+static bool knows(struct store_session *session, const struct cell *cell)
+{
+    struct shard *shard = counters_shard(counters_of(session->store), &cell->key);
+    pthread_mutex_lock(&shard->lock);
+    struct state state = table_find(&shard->tables[label_traits(&cell->label)->area], &cell->key);
+    bool is_there = state.expires_ms > MAX(shard->steady_ms, store_now(session).steady_ms);
+    pthread_mutex_unlock(&shard->lock);
+    return is_there;
+}
+
+static bool is_large_owner(struct store *store, const struct label *label)
+{
+    return usage_is_large_owner(&counters_of(store)->usage, label);
+}
+
+static const char *purge_counters(struct store_session *session, const struct purge *purge,
+                                  uint64_t *count)
+{
+    struct local_store *local = own_session(session)->local;
+    uint64_t removed = counters_purge(local->counters, purge);
+    if (removed && local->ring)
+        ring_note_omission(local->ring);
+    *count += removed;
     return NULL;
 }
 
@@ -229,7 +257,9 @@ static void close_session(struct store_session *base)
 void local_store_init(struct local_store *local, uint64_t max_bytes, const struct clock *clock,
                       const unsigned char *secret)
 {
-    static const struct store_methods methods = {open_session, close_session, submit, flush, list};
+    static const struct store_methods methods = {
+        open_session,    close_session, submit, flush,          list,
+        describe_memory, find_sharing,  knows,  is_large_owner, purge_counters};
     *local = (struct local_store){{&methods, clock, .secret = secret},
                                   .counters = counters_create(max_bytes)};
 }

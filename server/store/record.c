@@ -13,13 +13,14 @@
 #define EXTENDED (IS_PATCH | COUNTER_ANSWER)
 #define EXTENDED_CLASS_MASK 15U
 #define EXTENDED_IS_PATCH 16U
+#define EXTENDED_LIMIT_SHIFT 5
 
 /* A smaller state is always written whole, so replay can drop it as soon as it reads it expired. */
 #define MIN_KEPT_BYTES 64
 
 struct record {
     struct counter_key key;
-    enum counter_class class;
+    struct label label;
     struct edit edit;
     uint32_t base_mark;
 };
@@ -31,18 +32,22 @@ static uint32_t mark_of(struct state state)
 }
 
 void record_write_change(struct buffer *out, const struct counter_key *key,
-                         enum counter_class class, struct state old, size_t kept,
+                         const struct label *label, struct state old, size_t kept,
                          struct state state)
 {
     if (kept < MIN_KEPT_BYTES)
         kept = 0;
     struct text tail = text_skip(state.bytes, kept);
-    char *start =
-        buffer_room(out, 3UL * MAX_VARINT_BYTES + FIXED_BYTES + BASE_MARK_BYTES + tail.size);
-    unsigned flags = class > CLASS_MASK ? EXTENDED : (kept ? IS_PATCH : 0) | class;
+    char *start = buffer_room(out, 3UL * MAX_VARINT_BYTES + OWNER_BYTES + FIXED_BYTES +
+                                       BASE_MARK_BYTES + tail.size);
+    unsigned flags =
+        label->class > CLASS_MASK || label->limit ? EXTENDED : (kept ? IS_PATCH : 0) | label->class;
     char *end = put_varint(start, tail.size << FLAG_BITS | flags);
     if (flags == EXTENDED)
-        end = put_varint(end, (kept ? EXTENDED_IS_PATCH : 0) | class);
+        end = put_varint(end, label->limit << EXTENDED_LIMIT_SHIFT |
+                                  (kept ? EXTENDED_IS_PATCH : 0) | label->class);
+    if (label_traits(label)->has_owner)
+        end = put_integer(end, label->owner, OWNER_BYTES);
     end = text_put(end, (struct text){(const char *)key, sizeof *key});
     end = put_integer(end, state.expires_ms, EXPIRY_BYTES);
     if (kept)
@@ -51,10 +56,10 @@ void record_write_change(struct buffer *out, const struct counter_key *key,
     buffer_end_at(out, end);
 }
 
-void record_write(struct buffer *out, const struct counter_key *key, enum counter_class class,
+void record_write(struct buffer *out, const struct counter_key *key, const struct label *label,
                   struct state state)
 {
-    record_write_change(out, key, class, (struct state){0}, 0, state);
+    record_write_change(out, key, label, (struct state){0}, 0, state);
 }
 
 static bool take_record(struct text *records, struct record *record)
@@ -67,7 +72,11 @@ static bool take_record(struct text *records, struct record *record)
     if ((head & EXTENDED) == EXTENDED && !take_varint64(&rest, &flags))
         return false;
     bool is_patch = flags & EXTENDED_IS_PATCH;
-    if ((flags & ~(uint64_t)EXTENDED_IS_PATCH) >= COUNTER_CLASSES)
+    struct label *label = &record->label;
+    *label = (struct label){flags & EXTENDED_CLASS_MASK,
+                            .limit = (flags >> EXTENDED_LIMIT_SHIFT) % LIMIT_TAGS};
+    if (label->class >= COUNTER_CLASSES ||
+        (label_traits(label)->has_owner && !take_integer(&rest, OWNER_BYTES, &label->owner)))
         return false;
     size_t fixed_bytes = FIXED_BYTES + (is_patch ? BASE_MARK_BYTES : 0);
     if (rest.size < fixed_bytes)
@@ -79,7 +88,6 @@ static bool take_record(struct text *records, struct record *record)
         return false;
 
     memcpy(&record->key, fixed, sizeof record->key);
-    record->class = flags & EXTENDED_CLASS_MASK;
     record->edit = (struct edit){
         .kept = kept,
         .tail = {rest.data, head >> FLAG_BITS},
@@ -92,7 +100,7 @@ static bool take_record(struct text *records, struct record *record)
 
 static void apply(struct record *record, struct counters *counters, uint64_t steady_ms)
 {
-    struct table *table = counters_table(counters, &record->key, record->class);
+    struct table *table = counters_table(counters, &record->key, record->label.class);
     struct edit *edit = &record->edit;
     if (edit->kept) {
         struct state base = table_find(table, &record->key);
@@ -101,7 +109,7 @@ static void apply(struct record *record, struct counters *counters, uint64_t ste
     } else if (edit->expires_ms <= steady_ms && edit->tail.size < MIN_KEPT_BYTES) {
         edit->tail.size = 0;
     }
-    table_edit(table, &record->key, record->class, edit, &counters->usage);
+    table_edit(table, &record->key, &record->label, edit, &counters->usage);
 }
 
 size_t record_replay(struct text records, struct counters *counters, uint64_t steady_ms)
@@ -113,7 +121,7 @@ size_t record_replay(struct text records, struct counters *counters, uint64_t st
     for (size_t count = GROUP; count == GROUP;) {
         struct record group[GROUP];
         for (count = 0; count < GROUP && take_record(&rest, &group[count]); count++)
-            table_prefetch(counters_table(counters, &group[count].key, group[count].class),
+            table_prefetch(counters_table(counters, &group[count].key, group[count].label.class),
                            &group[count].key);
         for (size_t i = 0; i < count; i++)
             apply(&group[i], counters, steady_ms);

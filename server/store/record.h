@@ -6,12 +6,12 @@
 #include "store/counters.h"
 
 /* Writes all of `state`. */
-void record_write(struct buffer *out, const struct counter_key *key, enum counter_class class,
+void record_write(struct buffer *out, const struct counter_key *key, const struct label *label,
                   struct state state);
 
 /* Writes the change from `old`, of which only size and expiry are read, to `state`. */
 void record_write_change(struct buffer *out, const struct counter_key *key,
-                         enum counter_class class, struct state old, size_t kept,
+                         const struct label *label, struct state old, size_t kept,
                          struct state state);
 
 /* Applies the whole records at the start of `records`, and returns their size. Takes no locks. */

@@ -41,6 +41,7 @@ struct ring {
     _Alignas(CACHE_LINE_BYTES) _Atomic uint64_t head;
     _Alignas(CACHE_LINE_BYTES) _Atomic uint64_t released;
     _Atomic uint64_t drop_count;
+    _Atomic uint64_t omission_count;
     uint64_t drained;
 };
 
@@ -186,6 +187,16 @@ void ring_append(struct ring *ring, struct text records, uint64_t steady_ms)
 uint64_t ring_drop_count(const struct ring *ring)
 {
     return ring->drop_count;
+}
+
+void ring_note_omission(struct ring *ring)
+{
+    ring->omission_count++;
+}
+
+uint64_t ring_omission_count(const struct ring *ring)
+{
+    return ring->omission_count;
 }
 
 uint64_t ring_head(const struct ring *ring)

@@ -22,6 +22,9 @@ uint64_t ring_recover(struct ring *ring, uint64_t run, uint64_t position, struct
 /* Never waits: with no room, it drops the records and counts that. */
 void ring_append(struct ring *ring, struct text records, uint64_t steady_ms);
 uint64_t ring_drop_count(const struct ring *ring);
+/* For a change that is too large to append. Whoever drains has to copy it from its source. */
+void ring_note_omission(struct ring *ring);
+uint64_t ring_omission_count(const struct ring *ring);
 
 uint64_t ring_head(const struct ring *ring);
 uint64_t ring_released(const struct ring *ring);

@@ -16,8 +16,10 @@ void store_close(struct store_session *session)
 
 struct instant store_now(struct store_session *session)
 {
-    if (!session->has_now)
+    if (!session->has_now) {
         session->now = clock_now(session->store->clock);
+        session->memory = session->store->methods->memory(session->store);
+    }
     session->has_now = true;
     return session->now;
 }

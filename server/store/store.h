@@ -34,12 +34,29 @@ struct listing {
 struct store;
 struct store_session;
 
+/* How a store's memory stands. */
+struct store_memory {
+    bool is_high;      /* until then, every new value has room */
+    bool has_overflow; /* some owner's values are sharing a budget */
+    bool is_short;     /* counters will soon have to share, or do */
+};
+
 struct store_methods {
     struct store_session *(*open)(struct store *store, const struct store_loop *loop);
     void (*close)(struct store_session *session);
     void (*submit)(struct store_session *session, struct transaction *transaction);
     void (*flush)(struct store_session *session);
     const char *(*list)(struct store_session *session, struct listing *listing);
+
+    struct store_memory (*memory)(struct store *store);
+    /* With whom a new value has to share. */
+    enum sharing (*sharing)(struct store *store, const struct label *label);
+    /* Whether it is known to be there, which it may be even if not. */
+    bool (*knows)(struct store_session *session, const struct cell *cell);
+    /* Whether its owner takes a good part of the memory. */
+    bool (*is_large_owner)(struct store *store, const struct label *label);
+    /* For a session with no loop. Adds to `*count`, and returns why it failed, or NULL. */
+    const char *(*purge)(struct store_session *session, const struct purge *purge, uint64_t *count);
 };
 
 /* Shared by all threads. Each kind of store embeds one. */
@@ -58,7 +75,8 @@ struct store_session {
     struct store *store;
     struct instant now;
     bool has_now;
-    bool is_overloaded; /* it has all the work that it can do in time, so take on no more */
+    struct store_memory memory; /* as of then */
+    bool is_overloaded;         /* it has all the work that it can do in time, so take on no more */
 };
 
 /* With no loop, every transaction is done by the next flush. */
@@ -66,7 +84,7 @@ struct store_session *store_open(struct store *store, const struct store_loop *l
 /* Ends the transactions that are left. Its loop has to run once more. NULL is no session. */
 void store_close(struct store_session *session);
 
-/* The time of the calls in hand. It holds still until the next flush. */
+/* The time of the calls in hand. It holds still until the next flush, as does `memory`. */
 struct instant store_now(struct store_session *session);
 struct counter_key store_key(const struct store *store, struct text subject);
 

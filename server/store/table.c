@@ -12,6 +12,8 @@
 
 #define INLINE_BYTES 13
 #define OUTSIDE 15
+#define TAG_AT 8
+#define TAG_MASK (LIMIT_TAGS - 1U)
 #define PAGE_SLOTS 128
 #define OVERFLOW_SLOTS 12 /* and one in 128, so that growing always helps */
 #define BLOCK_SLOTS 8
@@ -24,11 +26,11 @@
 #define MALLOC_COST_BYTES 16
 
 struct slot {
-    struct counter_key key;
+    struct counter_key key; /* with its limit's tag in place of the bits that all keys have */
     char expiry[EXPIRY_BYTES];
     uint8_t size : 4; /* 0 in an empty slot; OUTSIDE if `bytes` holds a struct outside */
     uint8_t class : 4;
-    char bytes[INLINE_BYTES];
+    char bytes[INLINE_BYTES]; /* its owner, if its class has one, and its state */
 };
 _Static_assert(COUNTER_CLASSES <= 16, "a class has four bits");
 _Static_assert(sizeof(struct slot) == 32, "two slots fill a cache line");
@@ -66,14 +68,46 @@ static struct outside outside_of(const struct slot *slot)
     return outside;
 }
 
-static struct state state_of(const struct slot *slot)
+static struct text bytes_of(const struct slot *slot)
 {
     struct outside outside = outside_of(slot);
-    return (struct state){
-        .bytes = outside.bytes ? (struct text){outside.bytes, outside.size}
-                               : (struct text){slot->bytes, slot->size},
-        .expires_ms = load_integer(slot->expiry, EXPIRY_BYTES),
-    };
+    return outside.bytes ? (struct text){outside.bytes, outside.size}
+                         : (struct text){slot->bytes, slot->size};
+}
+
+static size_t owner_bytes(unsigned class)
+{
+    return class_traits[class].has_owner ? OWNER_BYTES : 0;
+}
+
+static unsigned tag_of(const struct counter_key *key)
+{
+    return load_integer(key->bytes + TAG_AT, 2) & TAG_MASK;
+}
+
+static void set_tag(struct counter_key *key, unsigned tag)
+{
+    put_integer((char *)key->bytes + TAG_AT,
+                (load_integer(key->bytes + TAG_AT, 2) & ~TAG_MASK) | tag, 2);
+}
+
+static bool is_same_key(const struct counter_key *a, const struct counter_key *b)
+{
+    return rank_of(a) == rank_of(b) &&
+           (load_integer(a->bytes + TAG_AT, 4) ^ load_integer(b->bytes + TAG_AT, 4)) <= TAG_MASK;
+}
+
+static struct label label_of(const struct slot *slot)
+{
+    return (struct label){slot->class, tag_of(&slot->key),
+                          owner_bytes(slot->class) ? load_integer(bytes_of(slot).data, OWNER_BYTES)
+                                                   : 0};
+}
+
+static struct state state_of(const struct slot *slot)
+{
+    return (struct state){text_skip(bytes_of(slot), owner_bytes(slot->class)),
+                          load_integer(slot->expiry, EXPIRY_BYTES)};
 }
 
 /* The block that holds a state of this size, in steps of at most a quarter. */
@@ -89,14 +123,6 @@ static int64_t cost_bytes(size_t size)
 {
     size_t block = block_bytes(size);
     return (int64_t)((size ? SLOT_COST_BYTES : 0) + (block ? block + MALLOC_COST_BYTES : 0));
-}
-
-static void add_usage(struct table_usage *usage, unsigned class, int64_t counters, int64_t bytes)
-{
-    if (counters)
-        atomic_fetch_add_explicit(&usage->counters[class], counters, memory_order_relaxed);
-    if (bytes)
-        atomic_fetch_add_explicit(&usage->bytes[class], bytes, memory_order_relaxed);
 }
 
 void table_prefetch(const struct table *table, const struct counter_key *key)
@@ -120,7 +146,7 @@ static bool locate(const struct table *table, const struct counter_key *key, siz
     size_t i = capacity ? home_of(key, capacity) : 0;
     bool is_found = false;
     for (; i < capacity && slots[i].size && rank_of(&slots[i].key) <= rank; i++) {
-        is_found = memcmp(&slots[i].key, key, sizeof *key) == 0;
+        is_found = is_same_key(&slots[i].key, key);
         if (is_found)
             break;
     }
@@ -185,6 +211,8 @@ static struct slot *insert(struct table *table, const struct counter_key *key, s
             memmove(&slots[index + 1], &slots[index], (gap - index) * sizeof *slots);
             slots[index] = (struct slot){.key = *key};
             table->count++;
+            table->place = (uint16_t)tag_of(key);
+            set_tag(&slots[index].key, 0);
             return &slots[index];
         }
         resize(table, capacity + 1);
@@ -229,28 +257,34 @@ static void rewrite(struct slot *slot, size_t old_size, const struct edit *edit)
 }
 
 struct state table_edit(struct table *table, const struct counter_key *key,
-                        enum counter_class class, const struct edit *edit,
-                        struct table_usage *usage)
+                        const struct label *label, const struct edit *edit, struct usage *usage)
 {
-    size_t size = edit->kept + edit->tail.size;
+    bool remains = edit->kept + edit->tail.size > 0;
     size_t index;
-    struct slot *slot;
-    if (locate(table, key, &index)) {
-        slot = &slots_of(table)[index];
-    } else if (size) {
-        slot = insert(table, key, index);
-        slot->class = class & 15;
-    } else {
+    bool is_found = locate(table, key, &index);
+    if (!is_found && !remains)
         return (struct state){0};
+    struct slot *slot = is_found ? &slots_of(table)[index] : insert(table, key, index);
+    size_t old_size = bytes_of(slot).size;
+    if (!is_found) {
+        slot->class = label->class & 15;
+        put_integer(slot->bytes, label->owner, OWNER_BYTES);
     }
+    if (label->limit)
+        set_tag(&slot->key, label->limit);
 
-    size_t old_size = state_of(slot).bytes.size;
-    assert(edit->kept <= old_size && size <= UINT32_MAX);
-    if (size != old_size)
-        add_usage(usage, slot->class, (size > 0) - (old_size > 0),
-                  cost_bytes(size) - cost_bytes(old_size));
-    rewrite(slot, old_size, edit);
-    if (!size) {
+    struct edit whole = *edit;
+    whole.kept += remains ? owner_bytes(slot->class) : 0;
+    size_t size = whole.kept + whole.tail.size;
+    assert((!edit->kept || whole.kept <= old_size) && size <= UINT32_MAX);
+    int64_t added_bytes = size == old_size ? 0 : cost_bytes(size) - cost_bytes(old_size);
+    if (added_bytes) {
+        struct label own = is_found ? label_of(slot) : *label;
+        usage_add(usage, label_traits(&own)->pool, remains - is_found, added_bytes);
+        usage_add_to_owner(usage, &own, added_bytes);
+    }
+    rewrite(slot, old_size, &whole);
+    if (!remains) {
         close_gap(table, index);
         return (struct state){0};
     }
@@ -259,39 +293,62 @@ struct state table_edit(struct table *table, const struct counter_key *key,
     return state_of(slot);
 }
 
-void table_expire(struct table *table, uint64_t steady_ms, struct table_usage *usage)
+static bool is_purged(const struct slot *slot, const struct purge *purge)
+{
+    return purge && purge->limits[tag_of(&slot->key)] &&
+           (!purge->owner || label_of(slot).owner == purge->owner);
+}
+
+size_t table_remove(struct table *table, uint64_t steady_ms, const struct purge *purge,
+                    struct usage *usage)
 {
     struct slot *slots = slots_of(table);
     size_t capacity = capacity_of(table);
-    if (!slots || table->first_expiry_ms > steady_ms)
-        return;
-
-    int64_t counters[COUNTER_CLASSES] = {0};
-    int64_t bytes[COUNTER_CLASSES] = {0};
+    if (!table->count || (!purge && table->first_expiry_ms > steady_ms))
+        return 0;
+    int64_t counters[POOL_COUNT] = {0};
+    int64_t bytes[POOL_COUNT] = {0};
     uint32_t old_count = table->count;
     table->first_expiry_ms = LAST_EXPIRY_MS;
     for (struct slot *slot = slots; slot < slots + capacity; slot++) {
         if (!slot->size)
             continue;
-        struct state state = state_of(slot);
-        if (state.expires_ms > steady_ms) {
-            table->first_expiry_ms = MIN(table->first_expiry_ms, state.expires_ms);
+        uint64_t expires_ms = load_integer(slot->expiry, EXPIRY_BYTES);
+        if (expires_ms > steady_ms && !is_purged(slot, purge)) {
+            table->first_expiry_ms = MIN(table->first_expiry_ms, expires_ms);
             continue;
         }
-        counters[slot->class]--;
-        bytes[slot->class] -= cost_bytes(state.bytes.size);
+        struct label label = label_of(slot);
+        int64_t cost = cost_bytes(bytes_of(slot).size);
+        counters[label_traits(&label)->pool]--;
+        bytes[label_traits(&label)->pool] -= cost;
+        usage_add_to_owner(usage, &label, -cost);
         free(outside_of(slot).bytes);
         slot->size = 0;
         table->count--;
     }
-    for (unsigned class = 0; class < COUNTER_CLASSES; class ++)
-        add_usage(usage, class, counters[class], bytes[class]);
-
-    size_t spare = table->count ? PAGE_SLOTS : 0;
-    if ((size_t)table->count * 100 < (capacity - spare) * SHRINK_PERCENT)
-        resize(table, 0);
-    else if (table->count != old_count)
+    for (enum memory_pool pool = 0; pool < POOL_COUNT; pool++)
+        usage_add(usage, pool, counters[pool], bytes[pool]);
+    if (table->count != old_count)
         settle(slots, capacity, slots, capacity);
+    return old_count - table->count;
+}
+
+void table_shrink(struct table *table)
+{
+    size_t spare = table->count ? PAGE_SLOTS : 0;
+    if (slots_of(table) &&
+        (size_t)table->count * 100 < (capacity_of(table) - spare) * SHRINK_PERCENT)
+        resize(table, 0);
+}
+
+static void visit_slot(const struct table *table, const struct slot *slot, table_visit_fn *visit,
+                       void *context)
+{
+    struct counter_key key = slot->key;
+    struct label label = label_of(slot);
+    set_tag(&key, table->place);
+    visit(context, &key, &label, state_of(slot));
 }
 
 /* Blocks are visited in bit-reversed order. In key order, a table that is filled from the visit
@@ -306,7 +363,7 @@ void table_visit(const struct table *table, table_visit_fn *visit, void *context
     for (size_t block = 0, bit = top_bit; bit >= BLOCK_SLOTS;) {
         for (size_t i = block; i < MIN(block + BLOCK_SLOTS, capacity); i++)
             if (slots[i].size)
-                visit(context, &slots[i].key, slots[i].class, state_of(&slots[i]));
+                visit_slot(table, &slots[i], visit, context);
         for (bit = top_bit; block & bit; bit /= 2)
             block ^= bit;
         block |= bit;

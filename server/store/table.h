@@ -1,8 +1,9 @@
-/* A hash table of counters in 32-byte slots. The caller locks. Zeroed, it is empty. */
+/* A hash table of counters in 32-byte slots. The caller locks. All of its keys have the same low
+ * ten bits in bytes 8 and 9, which say where it is among others. Zeroed, it is empty. */
 #pragma once
 
 #include "limit/state.h"
-#include "store/counter.h"
+#include "store/usage.h"
 
 #include <stdatomic.h>
 
@@ -11,13 +12,8 @@ struct table {
     _Atomic(struct slot *) slots;
     _Atomic uint32_t capacity;
     uint32_t count;
+    uint16_t place;           /* those bits */
     uint64_t first_expiry_ms; /* no later than the true one */
-};
-
-/* What tables hold, by class. Any number of them may share one of these. */
-struct table_usage {
-    _Atomic int64_t counters[COUNTER_CLASSES];
-    _Atomic int64_t bytes[COUNTER_CLASSES];
 };
 
 void table_prefetch(const struct table *table, const struct counter_key *key);
@@ -25,14 +21,17 @@ void table_prefetch(const struct table *table, const struct counter_key *key);
 /* Expired counters are found too. The bytes last until the table next changes. */
 struct state table_find(const struct table *table, const struct counter_key *key);
 
-/* Returns the new state. A counter keeps the class that it was made with. */
+/* Returns the new state. A counter keeps the class and owner that it was made with. */
 struct state table_edit(struct table *table, const struct counter_key *key,
-                        enum counter_class class, const struct edit *edit,
-                        struct table_usage *usage);
+                        const struct label *label, const struct edit *edit, struct usage *usage);
 
-/* Removes what has expired, and gives spare memory back. */
-void table_expire(struct table *table, uint64_t steady_ms, struct table_usage *usage);
+/* Removes what has expired, and what `purge` names unless that is NULL. Returns how many that were.
+ */
+size_t table_remove(struct table *table, uint64_t steady_ms, const struct purge *purge,
+                    struct usage *usage);
+/* Gives spare memory back. */
+void table_shrink(struct table *table);
 
-typedef void table_visit_fn(void *context, const struct counter_key *key, enum counter_class class,
+typedef void table_visit_fn(void *context, const struct counter_key *key, const struct label *label,
                             struct state state);
 void table_visit(const struct table *table, table_visit_fn *visit, void *context);

@@ -2,15 +2,6 @@
 
 #include <assert.h>
 
-void cell_overflow(struct cell *cell)
-{
-    cell->had_no_room = true;
-    if (cell->overflow_key) {
-        cell->key = *cell->overflow_key;
-        cell->class = COUNTER_SHARED;
-    }
-}
-
 void transaction_add_event(struct transaction *transaction, struct arena *arena,
                            const struct cell *about, struct text bytes)
 {

@@ -10,9 +10,7 @@
 struct cell {
     /* Given by the caller. */
     struct counter_key key;
-    enum counter_class class;
-    const struct counter_key *overflow_key; /* stands in if there is no room for a new counter */
-
+    struct label label;
     /* How it counts, for a store that has to make up for a charge later. Only a counter has these.
      */
     const struct algorithm *algorithm;
@@ -21,7 +19,6 @@ struct cell {
     /* Given by the store to `apply`. */
     struct state state;
     bool is_cramped;
-    bool had_no_room; /* with no overflow key, an edit is then ignored */
 
     /* Made by `apply`. */
     struct edit edit;
@@ -31,11 +28,8 @@ struct cell {
 
 static inline enum cell_role cell_role(const struct cell *cell)
 {
-    return class_traits[cell->class].role;
+    return label_traits(&cell->label)->role;
 }
-
-/* For a store that has no room for the counter. */
-void cell_overflow(struct cell *cell);
 
 /* How long a transaction's caller will wait for it. */
 struct patience {

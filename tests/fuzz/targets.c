@@ -169,7 +169,7 @@ static void fuzz_forward_auth(struct arena *arena, struct text input)
     arena_free(&exchange.rpc.arena);
 }
 
-static void use_state(void *arena, const struct counter_key *key, enum counter_class class,
+static void use_state(void *arena, const struct counter_key *key, const struct label *label,
                       struct state state)
 {
     struct rate rate = {.count = 5, .period_ms = 60000, .capacity = 5};
@@ -193,7 +193,7 @@ static void fuzz_journal(struct arena *arena, struct text input)
     for (size_t i = 0; i < SHARD_COUNT; i++)
         shard_visit(&counters->shards[i], use_state, arena);
     counters_expire(counters, SHARD_COUNT, LAST_EXPIRY_MS);
-    CHECK(counters_total_bytes(counters) == 0);
+    CHECK(usage_total_bytes(&counters->usage) == 0);
     counters_free(counters);
 }
 
@@ -316,7 +316,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     target(&arena, (struct text){(const char *)data, size});
     arena_free(&arena);
     /* So that a finding depends on one input alone. */
-    if (target == fuzz_trace || counters_total_bytes(simulation.local.counters)) {
+    if (target == fuzz_trace || usage_total_bytes(&simulation.local.counters->usage)) {
         counters_free(simulation.local.counters);
         simulation.local.counters = counters_create(INT64_MAX);
     }

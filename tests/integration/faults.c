@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <time.h>
@@ -105,4 +106,9 @@ EXPORTED int fdatasync(int fildes)
     int result = (int)syscall(SYS_fdatasync, fildes);
     note(file, 's', 0, NULL, 0);
     return result;
+}
+
+EXPORTED ssize_t sendfile(int out_fd, int in_fd, off_t *offset, size_t count)
+{
+    return fails(file_of(out_fd)) ? -1 : syscall(SYS_sendfile, out_fd, in_fd, offset, count);
 }

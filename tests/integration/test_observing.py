@@ -102,6 +102,34 @@ def test_activity_keeps_to_its_disk_budget(serve, tmp_path):
     assert (counts(server, "user-00000000"), counts(server, "user-00099999")) == ({}, {(None, None): 1})
 
 
+@pytest.mark.one_store
+def test_when_activitys_disk_is_short_allowed_rows_go_before_refusals_and_status_says_so(serve, tmp_path):
+    clock = Clock(tmp_path)
+    server = serve(
+        "limits: {api: 3/hour}", "--activity-disk", "2MiB", build=RELEASE, environment=clock.environment
+    )
+    assert [server.consume(holder="early")["status"] for _ in range(4)][-1] == 429
+    for minute in range(20):
+        clock.shift(60 * minute)
+        server.load("batch", 50, 10**6, str(5000 * minute))
+        server.admin("GetActivity")
+    server.stop()
+    assert counts(server.start(), "early") == {(None, "api"): 1}
+    assert sum(counts(server).values()) == 100_004
+    assert re.search(
+        r"since 2027-01-10 12:10 UTC; who was allowed, since 2027-01-10 12:2\d", server.cli("status").stdout
+    )
+
+
+@pytest.mark.one_store
+def test_a_hundred_thousand_holders_that_are_allowed_and_then_refused_all_keep_their_refusal(serve, tmp_path):
+    server = serve("limits: {api: 1/hour}", build=RELEASE, environment=Clock(tmp_path).environment)
+    server.load("batch", 1000, 100_000)
+    server.load("batch", 1000, 100_000)
+    assert counts(server, "user-00099999")[None, "api"] == 1
+    assert counts(server, "user-00099999")["others", "api"] == 0
+
+
 def budgets(server, *words):
     return {
         (each["limit"], each["counter"]): each["used"]

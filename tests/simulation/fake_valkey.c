@@ -50,15 +50,10 @@ void chance_seed(uint64_t number)
     seed = number;
 }
 
-/* These two stand in for base/random.c. */
+/* This stands in for base/random.c. */
 uint64_t random_number(void)
 {
     return below(UINT64_MAX);
-}
-
-void random_uuid(char uuid[UUID_BYTES])
-{
-    memset(uuid, '0', UUID_BYTES);
 }
 
 static void send_packet(struct packets *packets, struct text bytes, const uv_loop_t *to)

@@ -127,7 +127,7 @@ static bool is_calm(const struct simulated_replica *replica)
     for (unsigned i = 0; i < (fake_valkey.node_count > 1 ? LANE_COUNT : 1); i++)
         if (replica->fleet.partitions[i].verified_ns < world_now_ns - 200 * MS)
             return false;
-    return !counters_total_bytes(replica->local.counters) &&
+    return !usage_total_bytes(&replica->local.counters->usage) &&
            replica->fleet.replica_count == REPLICAS;
 }
 
@@ -483,10 +483,11 @@ static struct tick *new_tick(void)
 {
     struct arena arena = {0};
     struct tick *tick = arena_alloc(&arena, sizeof *tick);
-    *tick = (struct tick){{.start = start_tick},
-                          {tick->cells, 2, apply_tick, .done = end_tick},
-                          {{{{0}}, .class = COUNTER_RECORD}, {{{15}}, .class = COUNTER_RECORD}},
-                          arena};
+    *tick = (struct tick){
+        {.start = start_tick},
+        {tick->cells, 2, apply_tick, .done = end_tick},
+        {{{{0}}, .label = {.class = COUNTER_RECORD}}, {{{15}}, .label = {.class = COUNTER_RECORD}}},
+        arena};
     counts.in_flight++;
     return tick;
 }
@@ -498,8 +499,9 @@ static void assert_ticks_are_listed(struct store_session *session)
     assert_int_equal(events.count, TICKS);
     for (size_t i = 0; i < TICKS; i++) {
         assert_true(events.orders[i] < events.orders[i + 1]);
-        struct transaction removal = {&(struct cell){events.keys[i], .class = COUNTER_EVENT}, 1,
-                                      .apply = remove_cell};
+        struct transaction removal = {
+            &(struct cell){events.keys[i], .label = {.class = COUNTER_EVENT}}, 1,
+            .apply = remove_cell};
         store_submit(session, &removal);
         store_flush(session);
     }

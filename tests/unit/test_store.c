@@ -44,14 +44,15 @@ static void edit_at_random(struct counters *counters, struct model *model, uint6
     struct edit edit = {true, kept, {model->bytes + kept, size - kept}, model->expires_ms};
     struct table *table = &counters->shards[0].tables[AREA_COUNTERS];
     struct state old = table_find(table, &model->key);
-    record_write_change(records, &model->key, COUNTER_HOLDER, old, kept,
-                        table_edit(table, &model->key, COUNTER_HOLDER, &edit, &counters->usage));
+    const struct label label = {.class = COUNTER_HOLDER};
+    record_write_change(records, &model->key, &label, old, kept,
+                        table_edit(table, &model->key, &label, &edit, &counters->usage));
 }
 
-static void copy_counter(void *out, const struct counter_key *key, enum counter_class class,
+static void copy_counter(void *out, const struct counter_key *key, const struct label *label,
                          struct state state)
 {
-    record_write(out, key, class, state);
+    record_write(out, key, label, state);
 }
 
 static void assert_replays_to(struct buffer *records, const struct model *models, uint64_t now_ms)
@@ -90,7 +91,7 @@ TEST(a_table_its_records_and_its_copy_all_agree_with_a_model)
         assert_replays_to(&records, models, now_ms);
     }
     counters_expire(counters, SHARD_COUNT, LAST_EXPIRY_MS);
-    assert_int_equal(counters_total_bytes(counters), 0);
+    assert_int_equal(usage_total_bytes(&counters->usage), 0);
     counters_free(counters);
     buffer_free(&records);
 }
@@ -102,8 +103,9 @@ TEST(each_class_is_replayed_into_its_own_area_whole_or_as_a_patch)
     for (enum counter_class class = 0; class < COUNTER_CLASSES; class ++) {
         struct buffer records = {0};
         struct state first = {{bytes, 100}, 5}, second = {{bytes, sizeof bytes}, 9};
-        record_write(&records, &key, class, first);
-        record_write_change(&records, &key, class, first, class == COUNTER_ANSWER ? 0 : 100,
+        const struct label label = {class, LIMIT_TAGS - 1, 0xABCDEF0123};
+        record_write(&records, &key, &label, first);
+        record_write_change(&records, &key, &label, first, class == COUNTER_ANSWER ? 0 : 100,
                             second);
         struct counters *counters = counters_create(INT64_MAX);
         assert_int_equal(record_replay(buffer_text(&records), counters, 1), records.size);
@@ -181,8 +183,8 @@ TEST(a_sliding_window_stays_small_however_much_it_counts)
                                     &edit};
             sliding_window.open(&budget);
             sliding_window.charge(&budget, 1);
-            stored = table_edit(table, &(struct counter_key){{0}}, COUNTER_HOLDER, &edit,
-                                &counters->usage);
+            stored = table_edit(table, &(struct counter_key){{0}},
+                                &(struct label){.class = COUNTER_HOLDER}, &edit, &counters->usage);
             assert_true(!cases[i].is_cramped || edit.tail.size == 13);
             assert_true(budget.used >= MIN(now_ms, rate.period_ms));
             assert_in_range(stored.bytes.size / 13, 1, cases[i].most_entries);

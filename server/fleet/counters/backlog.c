@@ -4,16 +4,6 @@
 #include "base/memory.h"
 #include "wire/admin.h"
 
-struct state state_edited(struct arena *arena, struct state state, const struct edit *edit)
-{
-    if (!edit->is_made)
-        return state;
-    size_t size = edit->kept + edit->tail.size;
-    char *bytes = arena_alloc(arena, size);
-    text_put(text_put(bytes, (struct text){state.bytes.data, edit->kept}), edit->tail);
-    return (struct state){{bytes, size}, size ? edit->expires_ms : 0};
-}
-
 static bool take_state(struct text *rest, struct state *state)
 {
     uint64_t size;

@@ -44,6 +44,3 @@ void backlog_rescale(struct arena *arena, struct backlog *backlog, unsigned repl
 /* The edit that charges `amount` to a state of the backlog's counter, or gives it back. */
 struct edit backlog_pay(struct arena *arena, const struct backlog *backlog, struct state state,
                         int64_t amount, struct instant now);
-
-/* A copy with the edit made. */
-struct state state_edited(struct arena *arena, struct state state, const struct edit *edit);

@@ -20,7 +20,7 @@ static struct entry *add_entry(struct batch *batch, const struct cell *cell, str
 {
     struct entry *entry = arena_alloc(&batch->arena, sizeof *entry);
     *entry = (struct entry){name_of(&entry->cell.key),
-                            {cell->key, .class = cell->class},
+                            {cell->key, .label = cell->label},
                             .known = known,
                             .kept_bytes = SIZE_MAX,
                             .version = value_version(known)};
@@ -29,20 +29,13 @@ static struct entry *add_entry(struct batch *batch, const struct cell *cell, str
     return entry;
 }
 
-/* Nothing bounds the number of strangers, so a replica brings no more into Valkey than it can
- * remember itself. */
-static struct entry *find_entry(struct batch *batch, struct fleet *fleet, struct cell *cell)
+static struct entry *find_entry(struct batch *batch, struct fleet *fleet, const struct cell *cell)
 {
     struct entry *entry = map_find(&batch->by_key, name_of(&cell->key));
-    if (entry)
-        return entry;
-    struct state known = counters_copy(fleet->cache, &cell->key, cell->class, &batch->arena);
-    if (cell->class == COUNTER_STRANGER && !known.bytes.size && cell->overflow_key &&
-        !counters_can_add(fleet->cache, cell->class)) {
-        cell_overflow(cell);
-        return find_entry(batch, fleet, cell);
-    }
-    return add_entry(batch, cell, known);
+    return entry ? entry
+                 : add_entry(
+                       batch, cell,
+                       counters_copy(fleet->cache, &cell->key, cell->label.class, &batch->arena));
 }
 
 static struct entry *root_of(struct entry *entry)
@@ -96,7 +89,7 @@ static void make_edit(struct batch *batch, struct entry *entry, const struct edi
 /* Its order is a version of the cell that it is about. */
 static void add_event(struct batch *batch, struct entry *about, struct text bytes)
 {
-    struct cell cell = {counter_key_beside(&about->cell.key), .class = COUNTER_EVENT};
+    struct cell cell = {counter_key_beside(&about->cell.key), .label = {.class = COUNTER_EVENT}};
     struct entry *entry = add_entry(batch, &cell, (struct state){0});
     entry->is_fresh = about->is_fresh;
     entry->is_held = about->is_held;
@@ -121,7 +114,6 @@ static void run(struct batch *batch, struct pending *call, struct entry **entrie
                 batch, entries[i],
                 &(struct edit){.tail = undo->state.bytes, .expires_ms = undo->state.expires_ms});
         cell->state = entries[i]->state;
-        cell->is_cramped = false;
     }
     transaction_apply(transaction, batch->now);
     for (size_t i = 0; i < transaction->count; i++) {
@@ -152,7 +144,11 @@ void batch_admit(struct batch *batch, struct fleet *fleet, struct pending *call)
         (struct entry **)arena_alloc(&batch->arena, count * sizeof(struct entry *));
     bool must_wait = false;
     for (size_t i = 0; i < count; i++) {
-        entries[i] = find_entry(batch, fleet, &call->transaction->cells[i]);
+        struct cell *cell = &call->transaction->cells[i];
+        cell->is_cramped = label_traits(&cell->label)->has_owner &&
+                           usage_is_cramped(&fleet->cache->usage, &cell->label) &&
+                           usage_is_large_owner(&fleet->cache->usage, &cell->label);
+        entries[i] = find_entry(batch, fleet, cell);
         must_wait |= entries[i]->is_deferred || entries[i]->is_fresh != entries[0]->is_fresh ||
                      entries[i]->is_held != entries[0]->is_held;
     }
@@ -165,10 +161,10 @@ void batch_admit(struct batch *batch, struct fleet *fleet, struct pending *call)
     batch->weight++;
 }
 
-void batch_add_known(struct batch *batch, const struct counter_key *key, enum counter_class class,
+void batch_add_known(struct batch *batch, const struct counter_key *key, const struct label *label,
                      struct state value)
 {
-    struct cell cell = {*key, .class = class};
+    struct cell cell = {*key, .label = *label};
     value.bytes = arena_copy(&batch->arena, value.bytes);
     struct entry *entry = add_entry(batch, &cell, value);
     join(batch, entry, &cell, entry);
@@ -206,7 +202,7 @@ void batch_make_groups(struct batch *batch)
         group->has_edits |= entry->made.bytes.size > 0;
         group->has_unread |= !entry->is_fresh;
         group->has_unheld |= !entry->is_held;
-        group->has_pages |= value_page_count(entry->known, entry->cell.class) > 0;
+        group->has_pages |= value_page_count(entry->known, entry->cell.label.class) > 0;
         group->lacks_pages |= entry->missing.end > 0;
     }
     for (size_t i = 0; i < batch->call_count; i++) {

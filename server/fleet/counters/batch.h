@@ -111,7 +111,7 @@ struct batch {
 void batch_admit(struct batch *batch, struct fleet *fleet, struct pending *call);
 /* Adds a value that is to be written as it is, unless Valkey has a newer one. It copies the bytes.
  */
-void batch_add_known(struct batch *batch, const struct counter_key *key, enum counter_class class,
+void batch_add_known(struct batch *batch, const struct counter_key *key, const struct label *label,
                      struct state value);
 /* After the last admission. */
 void batch_make_groups(struct batch *batch);

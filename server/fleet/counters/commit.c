@@ -98,7 +98,7 @@ static void take_outcomes(struct commit *commit, const redisReply *reply, char *
         if (place >= commit->count)
             continue;
         struct entry *entry = commit->entries[place];
-        size_t known_count = value_page_count(entry->known, entry->cell.class);
+        size_t known_count = value_page_count(entry->known, entry->cell.label.class);
         take_value(commit, entry, reply_at(reply, i + 1), NULL,
                    (struct page_range){known_count, known_count});
     }
@@ -169,14 +169,15 @@ static void plan_entry(struct buffer *plan, struct buffer *pages, const struct e
     buffer_add_integer(plan, 0, COUNT_BYTES);
     if (!entry->made.bytes.size || mode_of(entry->group) == 'h')
         return;
-    size_t page_count = value_page_count(entry->made, entry->cell.class);
-    value_write_head(plan, entry->made, page_count);
+    size_t page_count = value_page_count(entry->made, entry->cell.label.class);
+    value_write_head(plan, entry->made, &entry->cell.label);
     put_integer(plan->data + size_at, plan->size - size_at - COUNT_BYTES, COUNT_BYTES);
     if (!page_count)
         return;
-    size_t first = entry->has_lost_pages ? 0
-                                         : MIN(entry->kept_bytes / PAGE_BYTES,
-                                               value_page_count(entry->known, entry->cell.class));
+    size_t first = entry->has_lost_pages
+                       ? 0
+                       : MIN(entry->kept_bytes / PAGE_BYTES,
+                             value_page_count(entry->known, entry->cell.label.class));
     const char *bytes = value_pages(entry->made, page_count).data;
     for (size_t number = first; number < page_count; number++) {
         buffer_add_integer(pages, entry->part + 1, GROUP_BYTES);

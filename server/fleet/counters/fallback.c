@@ -22,9 +22,9 @@ static struct backlog open_backlog(struct on_backlogs *on_backlogs, const struct
     struct fleet *fleet = on_backlogs->fleet;
     struct backlog backlog;
     if (!backlog_read(&on_backlogs->arena, cell->state.bytes, &backlog)) {
-        struct state known =
-            value_open(counters_copy(fleet->cache, &cell->key, cell->class, &on_backlogs->arena),
-                       now.steady_ms);
+        struct state known = value_open(
+            counters_copy(fleet->cache, &cell->key, cell->label.class, &on_backlogs->arena),
+            now.steady_ms);
         backlog =
             (struct backlog){.replica_count = fleet->replica_count, .base = known, .view = known};
     }
@@ -91,7 +91,7 @@ bool fallback_is_in_grace(const struct fleet *fleet, const struct transaction *t
     for (size_t i = 0; !has_backlog && i < transaction->count; i++)
         has_backlog = fleet_is_in_grace(fleet, value_lane(&transaction->cells[i].key)) &&
                       counters_copy(fleet->local->counters, &transaction->cells[i].key,
-                                    transaction->cells[i].class, &arena)
+                                    transaction->cells[i].label.class, &arena)
                           .bytes.size;
     arena_free(&arena);
     return has_backlog;
@@ -111,7 +111,7 @@ static void apply_change(struct transaction *transaction, struct instant local)
 void fallback_change_backlog(struct fallback *fallback, const struct cell *cell,
                              backlog_change_fn *change, void *context)
 {
-    struct cell own = {cell->key, cell->class, .algorithm = cell->algorithm, .rate = cell->rate};
+    struct cell own = {cell->key, cell->label, .algorithm = cell->algorithm, .rate = cell->rate};
     run(fallback, &(struct on_backlogs){{&own, 1, .apply = apply_change},
                                         fallback->fleet,
                                         .change = change,

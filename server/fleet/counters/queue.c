@@ -10,6 +10,7 @@
 #define BURST_COUNT 2048
 #define FAIR_WAIT_NS (60ULL * NS_PER_MS)
 #define BYTES_PER_CALL (4 * KIB)
+#define CELLS_PER_CALL 8
 
 /* Of a deadline, this is kept for the answer's way back. */
 #define MARGIN_DIVISOR 8
@@ -35,6 +36,11 @@ void queue_set_memory(struct queue *queue, uint64_t bytes)
     queue->max_count = MIN(MAX(bytes / BYTES_PER_CALL, 2UL * BURST_COUNT), MAX_WAITING_CALLS);
 }
 
+static size_t count_of(const struct transaction *transaction)
+{
+    return 1 + transaction->count / CELLS_PER_CALL;
+}
+
 static uint64_t deadline_of(const struct transaction *transaction)
 {
     return transaction->patience ? transaction->patience->deadline_ns : 0;
@@ -55,16 +61,17 @@ void queue_add(struct queue *queue, struct transaction *transaction, uint64_t no
                              .arrived_ns = now_ns,
                              .due_ns = now_ns + wait_ns};
     TAILQ_INSERT_TAIL(&queue->calls, call, link);
-    queue->count++;
+    queue->count += count_of(transaction);
     queue->first_due_ns = MIN(queue->first_due_ns, call->due_ns);
 }
 
 void queue_remove(struct queue *queue, struct pending *call)
 {
     TAILQ_REMOVE(&queue->calls, call, link);
+    queue->count -= count_of(call->transaction);
     arena_free(&call->arena);
     free(call);
-    if (--queue->count == 0)
+    if (!queue->count)
         queue->first_due_ns = UINT64_MAX;
 }
 

@@ -13,7 +13,7 @@ struct availability {
 
 struct queue {
     TAILQ_HEAD(, pending) calls; /* the oldest first */
-    size_t count;
+    size_t count;                /* one with many cells counts as several */
     uint64_t timeout_ns;
     bool follows_deadlines;
     uint64_t first_due_ns; /* no later than the true one */

@@ -7,7 +7,7 @@
 /* Another replica may well have filled one more. */
 struct page_range reading_pages(const struct entry *entry)
 {
-    size_t count = value_page_count(entry->known, entry->cell.class);
+    size_t count = value_page_count(entry->known, entry->cell.label.class);
     return entry->missing.end ? entry->missing : (struct page_range){count, count + (count > 0)};
 }
 

@@ -42,12 +42,12 @@ static void pay(struct transaction *transaction, struct instant now)
 }
 
 static void add_payment(struct round *round, const struct counter_key *key,
-                        enum counter_class class, struct backlog backlog)
+                        const struct label *label, struct backlog backlog)
 {
     struct payment *payment = arena_alloc(&round->arena, sizeof *payment);
     *payment = (struct payment){
         {&payment->cell, 1, pay, .needs_certainty = true},
-        {*key, class, .algorithm = backlog.algorithm, .rate = &payment->backlog.rate},
+        {*key, *label, .algorithm = backlog.algorithm, .rate = &payment->backlog.rate},
         round,
         backlog,
         backlog_owed(&round->arena, &backlog, round->now),
@@ -56,23 +56,23 @@ static void add_payment(struct round *round, const struct counter_key *key,
 }
 
 /* As bytes to be stored unless there are any, which is how an answer is paid. */
-static void add_counter(void *context, const struct counter_key *key, enum counter_class class,
+static void add_counter(void *context, const struct counter_key *key, const struct label *label,
                         struct state state)
 {
     struct round *round = context;
     state.bytes = arena_copy(&round->arena, state.bytes);
-    add_payment(round, key, class, (struct backlog){.view = state});
+    add_payment(round, key, label, (struct backlog){.view = state});
 }
 
-static void add_backlog(void *context, const struct counter_key *key, enum counter_class class,
+static void add_backlog(void *context, const struct counter_key *key, const struct label *label,
                         struct state state)
 {
     struct round *round = context;
     struct backlog backlog;
-    if (class_traits[class].role == ROLE_EVENT)
-        add_counter(round, key, class, state);
+    if (label_traits(label)->role == ROLE_EVENT)
+        add_counter(round, key, label, state);
     else if (backlog_read(&round->arena, arena_copy(&round->arena, state.bytes), &backlog))
-        add_payment(round, key, class, backlog);
+        add_payment(round, key, label, backlog);
 }
 
 /* Pays what the next shards owe. Free the round's arena afterwards. */
@@ -113,7 +113,8 @@ static bool note_paid(void *context, struct arena *arena, struct backlog *backlo
 void reconciler_run(struct reconciler *reconciler)
 {
     struct fleet *fleet = reconciler->fallback.fleet;
-    for (size_t shard = 0; shard < SHARD_COUNT && counters_total_bytes(fleet->local->counters);) {
+    for (size_t shard = 0;
+         shard < SHARD_COUNT && usage_total_bytes(&fleet->local->counters->usage);) {
         struct round round = {.reconciler = reconciler};
         run_round(&round, &shard, add_backlog);
         for (size_t i = 0; i < round.count; i++) {

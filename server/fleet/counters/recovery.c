@@ -53,7 +53,7 @@ struct restoring {
     struct batch *batch;
 };
 
-static void add_if_newer(void *context, const struct counter_key *key, enum counter_class class,
+static void add_if_newer(void *context, const struct counter_key *key, const struct label *label,
                          struct state value)
 {
     const struct restoring *restoring = context;
@@ -63,7 +63,7 @@ static void add_if_newer(void *context, const struct counter_key *key, enum coun
                     value_version(value) >= (double)((until_ms - VERSION_LAG_MS) * ORDERS_PER_MS);
     if (restoring->partitions >> index & 1 && is_newer &&
         value.expires_ms > restoring->batch->now.steady_ms)
-        batch_add_known(restoring->batch, key, class, value);
+        batch_add_known(restoring->batch, key, label, value);
 }
 
 static struct batch *new_batch(const struct fleet *fleet)
@@ -89,7 +89,7 @@ static bool put_back(struct recovery *recovery, struct batch *batch)
             is_taken &=
                 has_same_connection(recovery, index) && !recovery->fleet->partitions[index].is_full;
             if (entry->group->is_blocked)
-                batch_add_known(blocked, &entry->cell.key, entry->cell.class, entry->made);
+                batch_add_known(blocked, &entry->cell.key, &entry->cell.label, entry->made);
         }
         batch_free(batch, NULL);
         batch = blocked;

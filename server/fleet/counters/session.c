@@ -5,6 +5,7 @@
 #include "fleet/counters/commit.h"
 #include "fleet/counters/listing.h"
 #include "fleet/counters/queue.h"
+#include "fleet/counters/room.h"
 #include "fleet/counters/value.h"
 
 #include <assert.h>
@@ -75,7 +76,8 @@ static void submit(struct store_session *base, struct transaction *transaction)
     }
     for (const struct cell *cell = transaction->cells;
          cell < transaction->cells + transaction->count; cell++)
-        table_prefetch(counters_table(session->fleet->cache, &cell->key, cell->class), &cell->key);
+        table_prefetch(counters_table(session->fleet->cache, &cell->key, cell->label.class),
+                       &cell->key);
     queue_add(&session->queue, transaction, session->arrived_ns, session->arrived_ms);
     note_load(session, session->arrived_ns);
 }
@@ -133,13 +135,8 @@ static uint64_t partitions_of(const struct fleet_session *session,
     if (!valkey_is_cluster(session->committer.client))
         return 1ULL << HOME_LANE;
     uint64_t partitions = 0;
-    for (const struct cell *cell = transaction->cells;
-         cell < transaction->cells + transaction->count; cell++) {
-        partitions |= 1ULL << value_lane(&cell->key);
-        if (cell->class == COUNTER_STRANGER && cell->overflow_key &&
-            !counters_can_add(session->fleet->cache, cell->class))
-            partitions |= 1ULL << value_lane(cell->overflow_key);
-    }
+    for (size_t i = 0; i < transaction->count; i++)
+        partitions |= 1ULL << value_lane(&transaction->cells[i].key);
     return partitions;
 }
 
@@ -382,6 +379,14 @@ static const char *list(struct store_session *base, struct listing *listing)
     return listing_scan(listing, session->blocking, fleet_now(session->fleet).steady_ms);
 }
 
+static const char *purge_counters(struct store_session *base, const struct purge *purge,
+                                  uint64_t *count)
+{
+    struct fleet_session *session = own_session(base);
+    assert(session->blocking);
+    return room_purge(session->fleet, session->blocking, purge, count);
+}
+
 static struct store_session *open_session(struct store *store, const struct store_loop *loop)
 {
     struct fleet *fleet = CONTAINER_OF(store, struct fleet, store);
@@ -452,7 +457,9 @@ static void close_session(struct store_session *base)
 
 struct store *fleet_store(struct fleet *fleet)
 {
-    static const struct store_methods methods = {open_session, close_session, submit, flush, list};
+    static const struct store_methods methods = {
+        open_session, close_session,       submit,        flush, list, room_describe, room_sharing,
+        room_knows,   room_is_large_owner, purge_counters};
     fleet->store.methods = &methods;
     fleet->store.is_remote = true;
     fleet->store.own_descriptors = TASK_DESCRIPTORS;

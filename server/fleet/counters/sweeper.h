@@ -14,3 +14,6 @@ void sweeper_init(struct sweeper *sweeper);
 
 /* Looks at a few values, and goes on for as long as that pays. */
 void sweeper_run(struct sweeper *sweeper, const struct fleet *fleet, struct blocking *valkey);
+/* Goes through all counters. Adds to `*count`, and returns why it failed, or NULL. */
+const char *sweeper_purge(const struct fleet *fleet, struct blocking *valkey,
+                          const struct purge *purge, uint64_t *count);

@@ -1,18 +1,29 @@
 -- Deletes the expired values among a hash's next few, and the pages that no value has. commit.lua has
 -- their form.
 -- KEYS  the hash
--- ARGV  HSCAN's cursor, and the steady time before which they expired
+-- ARGV  HSCAN's cursor, and the steady time before which they expired. To purge too: an owner or '', and for each
+--       limit's tag a byte that is 1 if its counters are to go
 -- Returns the next cursor, how many fields it saw, and how many it deleted.
-local TURN_BYTES, PAGE_FIELD_BYTES, FIRST_VERSION = 48, 14, 2
+local TURN_BYTES, KEY_BYTES, PAGE_FIELD_BYTES, FIRST_VERSION, HAS_OWNER = 48, 12, 14, 2, 32768
 local scan, before, unused = redis.call('HSCAN', KEYS[1], ARGV[1], 'COUNT', 200), tonumber(ARGV[2]), {}
 
--- Nil if it has expired, else its number of pages.
-local function page_count(value)
+local owner, limits = ARGV[3], ARGV[4]
+
+local function is_purged(value, start)
+  local tag = struct.unpack('<I2', value, start + 17)
+  return string.byte(limits, tag % HAS_OWNER + 1) == 1 and
+    (owner == '' or tag >= HAS_OWNER and string.sub(value, start + 19, start + 23) == owner)
+end
+
+-- Nil if it is to go, else its number of pages.
+local function page_count(field, value)
   local start = struct.unpack('<d', value) == 0 and TURN_BYTES or 0
   if #value == start then return nil end
   local version, kept_until = struct.unpack('<dI6', value, start + 1)
   if kept_until < before then return nil end
-  return version >= FIRST_VERSION and struct.unpack('<I2', value, start + 15) or 0
+  if version < FIRST_VERSION or #field ~= KEY_BYTES then return 0 end
+  if limits and is_purged(value, start) then return nil end
+  return (struct.unpack('<I2', value, start + 15))
 end
 
 local fields = scan[2]
@@ -21,9 +32,9 @@ for i = 1, #fields, 2 do
   if #fields[i] == PAGE_FIELD_BYTES then
     local name, number = struct.unpack('<c12I2', fields[i])
     local value = redis.call('HGET', KEYS[1], name)
-    is_used = number < (value and page_count(value) or 0)
+    is_used = number < (value and page_count(name, value) or 0)
   else
-    is_used = page_count(fields[i + 1])
+    is_used = page_count(fields[i], fields[i + 1])
   end
   if not is_used then unused[#unused + 1] = fields[i] end
 end

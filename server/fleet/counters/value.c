@@ -7,6 +7,8 @@
 #include <assert.h>
 
 #define TURN_BYTES 48
+#define TAG_BYTES 2
+#define HAS_OWNER 0x8000U
 #define CHECKSUM_OF_PAGES_BYTES 4
 #define MAX_UNPAGED_BYTES (2UL * PAGE_BYTES)
 
@@ -17,13 +19,13 @@ unsigned value_lane(const struct counter_key *key)
 
 unsigned value_hash(const struct cell *cell)
 {
-    return class_traits[cell->class].area * LANE_COUNT + value_lane(&cell->key);
+    return class_traits[cell->label.class].area * LANE_COUNT + value_lane(&cell->key);
 }
 
 void request_add_hash(struct request *request, unsigned hash)
 {
     static const struct text names[AREA_COUNT] = {TEXT_INIT("counters"), TEXT_INIT("records"),
-                                                  TEXT_INIT("events")};
+                                                  TEXT_INIT("events"), TEXT_INIT("brief")};
     request_add_key(request, hash % LANE_COUNT, names[hash / LANE_COUNT]);
 }
 
@@ -82,15 +84,21 @@ struct text value_pages(struct state value, size_t count)
     return (struct text){bytes.data, count * PAGE_BYTES};
 }
 
-void value_write_head(struct buffer *out, struct state value, size_t page_count)
+void value_write_head(struct buffer *out, struct state value, const struct label *label)
 {
+    size_t page_count = value_page_count(value, label->class);
     uint64_t earlier_ms;
     struct text bytes = cell_bytes(value, &earlier_ms);
     assert(page_count >> 8 * PAGE_NUMBER_BYTES == 0);
     buffer_add_bytes(out, value.bytes.data, VERSION_BYTES);
     buffer_add_integer(out, value.expires_ms, EXPIRY_BYTES);
-    if (value_version(value) >= FIRST_VERSION)
+    if (value_version(value) >= FIRST_VERSION) {
         buffer_add_integer(out, page_count, PAGE_NUMBER_BYTES);
+        buffer_add_integer(out, label->limit | (label_traits(label)->has_owner ? HAS_OWNER : 0),
+                           TAG_BYTES);
+        if (label_traits(label)->has_owner)
+            buffer_add_integer(out, label->owner, OWNER_BYTES);
+    }
     if (page_count)
         buffer_add_integer(out, hash_text(value_pages(value, page_count), 0),
                            CHECKSUM_OF_PAGES_BYTES);
@@ -107,10 +115,12 @@ bool value_read_head(struct text bytes, struct value_head *head)
         return !bytes.size;
     head->version = load_double(bytes.data);
     bytes = text_skip(bytes, VERSION_BYTES);
-    uint64_t page_count = 0, checksum = 0;
+    uint64_t page_count = 0, checksum = 0, tag = 0, owner;
     bool is_read =
         take_integer(&bytes, EXPIRY_BYTES, &head->kept_until_ms) &&
-        (head->version < FIRST_VERSION || take_integer(&bytes, PAGE_NUMBER_BYTES, &page_count)) &&
+        (head->version < FIRST_VERSION || (take_integer(&bytes, PAGE_NUMBER_BYTES, &page_count) &&
+                                           take_integer(&bytes, TAG_BYTES, &tag))) &&
+        (!(tag & HAS_OWNER) || take_integer(&bytes, OWNER_BYTES, &owner)) &&
         (!page_count || take_integer(&bytes, CHECKSUM_OF_PAGES_BYTES, &checksum)) &&
         take_varint64(&bytes, &head->earlier_ms);
     head->page_count = page_count;
@@ -135,12 +145,13 @@ void value_remember(struct fleet *fleet, const struct cell *cell, struct state v
         return;
     struct counters *cache = fleet->cache;
     struct shard *shard = counters_shard(cache, &cell->key);
-    struct table *table = counters_table(cache, &cell->key, cell->class);
+    struct table *table = counters_table(cache, &cell->key, cell->label.class);
     pthread_mutex_lock(&shard->lock);
     struct state old = table_find(table, &cell->key);
-    bool has_room = counters_can_grow(cache, cell->class) || value.bytes.size <= old.bytes.size;
+    bool has_room = usage_can_grow(&cache->usage, label_traits(&cell->label)->pool) ||
+                    value.bytes.size <= old.bytes.size;
     struct edit edit = {.tail = has_room ? value.bytes : TEXT(""), .expires_ms = value.expires_ms};
     if (value_version(value) > value_version(old))
-        table_edit(table, &cell->key, cell->class, &edit, &cache->usage);
+        table_edit(table, &cell->key, &cell->label, &edit, &cache->usage);
     pthread_mutex_unlock(&shard->lock);
 }

@@ -45,7 +45,7 @@ struct value_head {
     struct text tail;
 };
 
-void value_write_head(struct buffer *out, struct state value, size_t page_count);
+void value_write_head(struct buffer *out, struct state value, const struct label *label);
 /* Borrows the bytes, which may be empty or start with a turn. False if they are no head. */
 bool value_read_head(struct text bytes, struct value_head *head);
 /* False if they are not its pages. */

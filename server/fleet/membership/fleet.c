@@ -86,6 +86,14 @@ bool fleet_is_in_grace(const struct fleet *fleet, unsigned lane)
     return since_ns(last_ns) < MIN(last_ns - first_ns, MAX_GRACE_NS);
 }
 
+void fleet_announce_purge(struct fleet *fleet, const struct purge *purge)
+{
+    pthread_mutex_lock(&fleet->purges_lock);
+    fleet->purges[fleet->purge_count++ % MAX_ANNOUNCED_PURGES] =
+        (struct announced_purge){uv_hrtime(), *purge};
+    pthread_mutex_unlock(&fleet->purges_lock);
+}
+
 bool was_lately(uint64_t then_ns)
 {
     return since_ns(then_ns) < LATELY_NS;

@@ -9,6 +9,7 @@
 #define DIRECTORY_KEY TEXT("directory")
 #define ROSTER_KEY TEXT("roster")
 
+#define MAX_ANNOUNCED_PURGES 8
 #define USUAL_VALKEY_TIMEOUT_MS 150
 
 struct fleet_settings {
@@ -49,6 +50,19 @@ struct fleet {
     atomic_bool is_cluster;
     struct partition partitions[LANE_COUNT];
 
+    /* Of its fullest node; 0 if it has no cap, or does not tell. */
+    _Atomic int64_t valkey_used_bytes;
+    _Atomic int64_t valkey_max_bytes;
+    /* What the heartbeats carry. */
+    atomic_bool has_overflow_elsewhere;
+    atomic_bool do_policies_differ;
+    pthread_mutex_t purges_lock;
+    struct announced_purge {
+        uint64_t at_ns; /* 0 for none */
+        struct purge purge;
+    } purges[MAX_ANNOUNCED_PURGES];
+    size_t purge_count;
+
     _Atomic uint64_t fallback_count;
     _Atomic uint64_t last_fallback_ns;
     _Atomic uint64_t last_full_ns;
@@ -82,6 +96,9 @@ void fleet_note_fallback(struct fleet *fleet, uint64_t partitions);
 void fleet_note_full(struct fleet *fleet, unsigned partition, bool is_full);
 /* The lane has been back so briefly that other replicas may not have paid their backlogs yet. */
 bool fleet_is_in_grace(const struct fleet *fleet, unsigned lane);
+
+/* Has the next heartbeats tell the other replicas to forget these counters. */
+void fleet_announce_purge(struct fleet *fleet, const struct purge *purge);
 
 /* For one of the times above: whether it was in the last two seconds. */
 bool was_lately(uint64_t then_ns);

@@ -176,19 +176,73 @@ static void take_peers(struct roster *roster, const redisReply *reply)
     roster->peer_count = count;
 }
 
+/* Returns whether it is news. */
+static bool note_purge(struct roster *roster, uint64_t id)
+{
+    for (size_t i = 0; i < COUNT_OF(roster->seen_purges); i++)
+        if (roster->seen_purges[i] == id)
+            return false;
+    roster->seen_purges[roster->seen_purge_count++ % COUNT_OF(roster->seen_purges)] = id;
+    return true;
+}
+
+static void take_purges(struct roster *roster, const Ration__V1__Heartbeat *heartbeat)
+{
+    for (size_t i = 0; i < heartbeat->n_purges; i++) {
+        const Ration__V1__Heartbeat__Purge *given = heartbeat->purges[i];
+        struct purge purge = {.owner = given->owner};
+        for (size_t tag = 0; tag < MIN(given->limits.len, LIMIT_TAGS); tag++)
+            purge.limits[tag] = given->limits.data[tag];
+        if (note_purge(roster, given->id))
+            counters_purge(roster->fleet->cache, &purge);
+    }
+}
+
+static struct text write_heartbeat(struct roster *roster, struct arena *arena,
+                                   const Ration__V1__Replica *self)
+{
+    struct fleet *fleet = roster->fleet;
+    Ration__V1__Heartbeat heartbeat = RATION__V1__HEARTBEAT__INIT;
+    heartbeat.replica = (Ration__V1__Replica *)self;
+    heartbeat.has_overflow = fleet->cache->usage.counters[POOL_OVERFLOW] > 0;
+    pthread_mutex_lock(&fleet->purges_lock);
+    for (const struct announced_purge *own = fleet->purges;
+         own < fleet->purges + MAX_ANNOUNCED_PURGES; own++) {
+        if (!was_lately(own->at_ns))
+            continue;
+        Ration__V1__Heartbeat__Purge *purge =
+            MESSAGE_ADD(arena, &heartbeat, purges, DESCRIPTOR_OF(heartbeat__purge));
+        purge->id = own->at_ns ^ roster->id;
+        purge->owner = own->purge.owner;
+        purge->limits = to_wire((struct text){(const char *)own->purge.limits, LIMIT_TAGS});
+        note_purge(roster, purge->id);
+    }
+    struct text bytes = message_bytes(arena, &heartbeat);
+    pthread_mutex_unlock(&fleet->purges_lock);
+    return bytes;
+}
+
 /* Takes over the arena. */
 static void take_members(struct roster *roster, struct arena *arena, const redisReply *reply)
 {
     Ration__V1__Replica **members = ARENA_NEW(arena, Ration__V1__Replica *, reply->elements);
     size_t count = 0;
+    bool has_overflow = false, do_policies_differ = false;
     for (size_t i = FIRST_MEMBER_AT + 1; i < reply->elements; i += 2) {
         const char *problem;
         struct text description = reply_text(reply_at(reply, i));
-        members[count] = description.size
-                             ? message_decode(arena, &DESCRIPTOR_OF(replica), description, &problem)
-                             : NULL;
-        count += members[count] != NULL;
+        const Ration__V1__Heartbeat *heartbeat =
+            message_decode(arena, &DESCRIPTOR_OF(heartbeat), description, &problem);
+        if (!heartbeat || !heartbeat->replica)
+            continue;
+        members[count++] = heartbeat->replica;
+        has_overflow |= heartbeat->has_overflow;
+        do_policies_differ |= !text_equal(from_wire(heartbeat->replica->policy_version),
+                                          from_wire(members[0]->policy_version));
+        take_purges(roster, heartbeat);
     }
+    roster->fleet->has_overflow_elsewhere = has_overflow;
+    roster->fleet->do_policies_differ = do_policies_differ;
     qsort((void *)members, count, sizeof(Ration__V1__Replica *), compare_members);
     take_count(roster, (unsigned)MAX(count, 1));
     pthread_mutex_lock(&roster->lock);
@@ -208,7 +262,7 @@ bool roster_beat(struct roster *roster, struct blocking *valkey, const Ration__V
     request_add_key(&request, HOME_LANE, DIRECTORY_KEY);
     request_add(&request, message_bytes(&arena, roster->identity));
     request_add(&request, text_of(arena_printf(&arena, "r%lu", roster->id)));
-    request_add(&request, self ? message_bytes(&arena, self) : TEXT(""));
+    request_add(&request, self ? write_heartbeat(roster, &arena, self) : TEXT(""));
     request_add_number(&request, roster->has_accounts);
     request_add_number(&request, roster->last_beat_ms);
     int64_t asked_ns = clock_boot_ns();

@@ -33,6 +33,8 @@ struct roster {
         uint64_t heard_ms;
     } * peers;
     size_t peer_count;
+    uint64_t seen_purges[64];
+    size_t seen_purge_count;
     uint64_t fewer_since_ms;
 
     pthread_mutex_t lock; /* for what follows */

@@ -1,0 +1,27 @@
+/* Which counter a match counts on. That is its own, unless it has none yet and memory is short. The
+ * further values of an owner (a holder, an org, or a stranger's network) that takes too much then
+ * share one. A value that gets a counter of its own afterwards starts from what that one has used,
+ * so moving gains nothing. */
+#pragma once
+
+#include "decide/decision.h"
+
+#define MAX_CELLS_PER_MATCH 4
+
+static inline size_t cells_per_match(const struct store_session *session)
+{
+    return session->memory.is_high || session->memory.has_overflow ? MAX_CELLS_PER_MATCH : 1;
+}
+
+/* Names them, from `cells` on. */
+void match_make_cells(const struct decision *decision, struct match *match, struct cell *cells);
+/* Once they have their states, and before it is judged. */
+void match_choose_cell(const struct decision *decision, struct match *match);
+/* After its cell has been edited. */
+void match_finish_cells(const struct decision *decision, struct match *match);
+
+uint32_t limit_tag(const struct limit *limit);
+/* Of the values of a holder, or of an org. */
+struct label owner_label(const struct store *store, enum account_kind kind, struct text name);
+/* Such as "holder alice" or "network 192.0.0.0/16". */
+struct text match_describe_sharers(const struct decision *decision, const struct match *match);

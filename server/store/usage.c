@@ -1,0 +1,148 @@
+#include "store/usage.h"
+
+#include "base/memory.h"
+
+#include <stdlib.h>
+
+/* Once room is short, an owner may take no more than this part of what is left. So however many
+ * flood it, one after another or together, each leaves most of the rest to the others. */
+#define FAIR_DIVISOR 4
+
+void usage_init(struct usage *usage, uint64_t max_bytes)
+{
+    *usage = (struct usage){.max_bytes = max_bytes,
+                            .owners = must(calloc(POOL_OVERFLOW + 1, sizeof *usage->owners))};
+    for (size_t pool = 0; pool < POOL_COUNT; pool++) {
+        unsigned sixteenths = pool_traits[pool].sixteenths;
+        usage->share_bytes[pool] = sixteenths ? (int64_t)(max_bytes / 16 * sixteenths) : INT64_MAX;
+    }
+}
+
+void usage_free(struct usage *usage)
+{
+    free((void *)usage->owners);
+}
+
+static int64_t load(const _Atomic int64_t *number)
+{
+    return atomic_load_explicit(number, memory_order_relaxed);
+}
+
+static void add(_Atomic int64_t *number, int64_t amount)
+{
+    if (amount)
+        atomic_fetch_add_explicit(number, amount, memory_order_relaxed);
+}
+
+void usage_add(struct usage *usage, enum memory_pool pool, int64_t counters, int64_t bytes)
+{
+    add(&usage->counters[pool], counters);
+    add(&usage->bytes[pool], bytes);
+}
+
+static _Atomic int64_t *bucket_of(const struct usage *usage, enum memory_pool pool, uint64_t owner,
+                                  bool is_wider)
+{
+    return &usage->owners[pool][is_wider]
+                         [(is_wider ? owner : owner >> WIDER_OWNER_BITS) % OWNER_BUCKETS];
+}
+
+void usage_add_to_owner(struct usage *usage, const struct label *label, int64_t bytes)
+{
+    for (int is_wider = 0; is_wider < 2 && label_traits(label)->has_owner; is_wider++)
+        add(bucket_of(usage, label_traits(label)->pool, label->owner, is_wider), bytes);
+}
+
+uint64_t usage_total_bytes(const struct usage *usage)
+{
+    int64_t total = 0;
+    for (size_t pool = 0; pool < POOL_COUNT; pool++)
+        total += load(&usage->bytes[pool]);
+    return (uint64_t)total;
+}
+
+int64_t usage_owner_bytes(const struct usage *usage, const struct label *label)
+{
+    enum memory_pool pool = label_traits(label)->pool;
+    return MIN(load(bucket_of(usage, pool, label->owner, false)),
+               load(bucket_of(usage, pool, label->owner, true)));
+}
+
+bool usage_is_large_owner(const struct usage *usage, const struct label *label)
+{
+    struct label overflow = {COUNTER_OVERFLOW, .owner = label->owner};
+    return usage_owner_bytes(usage, &overflow) > 0 ||
+           usage_owner_bytes(usage, label) >
+               MAX(load(&usage->bytes[label_traits(label)->pool]) / 64, MIN_LARGE_OWNER_BYTES);
+}
+
+struct room usage_room(const struct usage *usage, enum memory_pool pool)
+{
+    struct room room = {load(&usage->bytes[pool]), usage->share_bytes[pool] / 8 * 7};
+    if (pool_traits[pool].is_borrowed)
+        room.max_bytes =
+            MIN(room.max_bytes,
+                (int64_t)usage->max_bytes - (int64_t)usage_total_bytes(usage) + room.used_bytes);
+    return room;
+}
+
+bool usage_is_high(const struct usage *usage)
+{
+    for (enum memory_pool pool = 0; pool < POOL_COUNT; pool++) {
+        struct room room = usage_room(usage, pool);
+        if (room.used_bytes >= room.max_bytes / 2)
+            return true;
+    }
+    return false;
+}
+
+bool usage_is_short(const struct usage *usage)
+{
+    return room_is_short(usage_room(usage, POOL_HOLDER)) ||
+           room_is_short(usage_room(usage, POOL_STRANGER)) ||
+           room_is_short(usage_room(usage, POOL_OVERFLOW));
+}
+
+bool usage_can_grow(const struct usage *usage, enum memory_pool pool)
+{
+    return load(&usage->bytes[pool]) < usage->share_bytes[pool];
+}
+
+static bool is_too_much(int64_t bytes, struct room room, int64_t short_from_eighths)
+{
+    return room.used_bytes >= room.max_bytes / 8 * short_from_eighths &&
+           bytes > (room.max_bytes - room.used_bytes) / FAIR_DIVISOR;
+}
+
+/* A wider network counts only later, so that a flood from a few of its parts spares the others. */
+static bool takes_too_much(const struct usage *usage, const struct label *label, struct room room)
+{
+    return is_too_much(usage_owner_bytes(usage, label), room, 6) ||
+           (label->class == COUNTER_NETWORKS_VALUE &&
+            is_too_much(load(bucket_of(usage, POOL_STRANGER, label->owner, true)), room, 7));
+}
+
+enum sharing usage_sharing(const struct usage *usage, const struct label *label, struct room room)
+{
+    if (!label_traits(label)->has_owner)
+        return room_is_full(room) ? SHARING_ALL : SHARING_NONE;
+    if (!room_is_full(room) && !takes_too_much(usage, label, room))
+        return SHARING_NONE;
+    /* Few holders can take too much, so theirs always fit. */
+    bool is_network = label->class == COUNTER_NETWORKS_VALUE;
+    struct room overflow = usage_room(usage, POOL_OVERFLOW);
+    if (room_is_full(overflow) && (is_network || room_is_full(room)))
+        return SHARING_ALL;
+    return is_network && is_too_much(load(bucket_of(usage, POOL_OVERFLOW, label->owner, true)),
+                                     overflow, 6)
+               ? SHARING_WIDER_OWNER
+               : SHARING_OWNER;
+}
+
+bool usage_is_cramped(const struct usage *usage, const struct label *label)
+{
+    const struct class_traits *traits = label_traits(label);
+    return !usage_can_grow(usage, traits->pool) ||
+           (traits->has_owner &&
+            is_too_much(usage_owner_bytes(usage, label), usage_room(usage, traits->pool), 7));
+}
