@@ -83,7 +83,8 @@ static void write_account(struct rpc *rpc, const Account *account,
     view->late_fields = change.late_fields;
     view->n_late_fields = change.n_late_fields;
     view->created = view->account && !before.stored && !before.file;
-    view->unchanged = !view->dropped && !change.news_count;
+    if (!view->dropped && !change.news_count)
+        message_set_text(view, "unchanged", TEXT("true"));
     if (!view->account)
         reclaim_counters(rpc, from_wire(account->name));
     rpc_reply(rpc, view);

@@ -162,7 +162,7 @@ void match_make_cells(const struct decision *decision, struct match *match, stru
     cells->rate = &match->rate;
     match->cells = cells;
     match->cell_count = 1;
-    match->due_sharing = SHARING_NONE;
+    match->due_sharing = match->sharing = SHARING_NONE;
     if (cells_per_match(decision->decider->session) > 1)
         add_shared_cells(decision, match, identity);
 }

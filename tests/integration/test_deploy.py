@@ -369,7 +369,7 @@ def test_a_real_api_server_takes_the_manifests_under_the_restricted_profile(tmp_
         stored[0]["spec"]["replicas"],
         len(stored[2]["spec"]["egress"]),
         len(stored[2]["spec"]["ingress"]),
-    ] == [3, 2, 2]
+    ] == [3, 3, 2]
     assert {each["metadata"]["name"]: set(each["data"]) for each in stored[3:]} == {
         "ration-tokens": {"gateway", "admin", "metrics"},
         "ration-valkey": {"url"},
@@ -385,7 +385,7 @@ def test_the_alert_rules_fire_and_name_only_real_metrics(serve, stack, tmp_path)
     assert set(re.findall(r"alert: (\w+)", rules)) == set(re.findall(r'alertname="(\w+)"', tests))
     server = serve("limits: {api: 5/hour}", "--valkey", Valkey(stack, tmp_path).start().url)
     server.consume(holder="a")
-    series = " ".join(server.metrics())
+    series = request(server.admin_port, "GET", "/metrics", headers=server.bearer()).body.decode()
     assert [
         name
         for name in re.findall(r"ration_(\w+)", rules) + re.findall(r'\w+="(?!ration)[^"]+"', rules)

@@ -171,11 +171,9 @@ def test_keys_of_consumes_crowd_out_no_refund_and_none_is_applied_unprotected(se
         server.call("Refund", holder="a", cost={"requests": 1000}, idempotency_key="once")
     assert server.left("a") == 10**9 - 99_000
 
-    with server.channel() as channel, pytest.raises(grpc.RpcError) as refusal:
-        charge = stub(channel, "Charge")
-        for charged in range(10_000):
-            charge(holder="c", idempotency_key=str(charged))
-    assert (refusal.value.code(), server.left("c")) == (grpc.StatusCode.UNAVAILABLE, 10**9 - charged)
+    charges = (server.post("Charge", {"holder": "c", "idempotency_key": str(n)}) for n in range(10_000))
+    charged, refusal = next((n, reply) for n, reply in enumerate(charges) if reply.status != 200)
+    assert (refusal.json["code"], server.left("c")) == ("unavailable", 10**9 - charged)
     assert "charges and refunds have filled" in server.alarms()
     assert remaining(server.call("Charge", holder="c", idempotency_key="0")) == {"api": 10**9 - 1}
 

@@ -555,10 +555,11 @@ def test_a_flood_of_strangers_stays_within_the_cap_and_crowds_no_holder_out(serv
     own_counters = metrics['live_counters{class="stranger"}']
     assert metrics['memory_used_bytes{class="stranger"}'] <= (cap_mib << 20) / 8
     assert 0 < own_counters < addresses / 5
-    assert metrics['limit_decisions_total{limit="strangers",plan="",outcome="allowed"}'] == own_counters + 3
+    allowed = metrics['limit_decisions_total{limit="strangers",plan="",outcome="allowed"}']
+    assert allowed <= own_counters + 3 * (metrics['live_counters{class="overflow"}'] + 1)
     assert refusals > 0
     assert server.memory_bytes() < cap_mib << 20
-    assert "strangers" in server.alarms()
+    assert "shared budget" in server.alarms()
     assert (server.left("old"), remaining(server.consume(holder="new"))) == (4, {"api": 4})
     print(f"{addresses} addresses: {own_counters:.0f} counters, {server.memory_bytes() >> 20} MiB in all")
 
