@@ -140,7 +140,7 @@ enum recall answer_recall(struct decision *decision)
         uint64_t use;
         if (is_same && take_varint64(&rest, &use) && take_varint64(&rest, &match->state.reset_ms)) {
             match->state.remaining = match->state.limit - MIN(match->state.limit, use >> 1);
-            match->state.exceeded = use & 1;
+            match->state.exceeded = (use & 1) != 0;
         }
     }
     decision->reply.outcome = OUTCOME(ALLOWED);

@@ -9,8 +9,6 @@
 
 #include <assert.h>
 
-#include <assert.h>
-
 #define MAX_STORED_NUMBERS 9UL
 
 static uint128_t divide_up(uint128_t dividend, uint64_t divisor)

@@ -6,6 +6,7 @@
 #include "manage/update.h"
 #include "wire/field.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* Allows for a bare date, and for clocks that differ. */
@@ -103,6 +104,7 @@ static void index_write(struct change *change, const struct write *write)
 static void stage(struct change *change, struct write write)
 {
     struct write old = {.kind = write.kind};
+    assert(write.key || write.account);
     if (write.key)
         old.key = find_stored_key(change, write.key->key.hash);
     else

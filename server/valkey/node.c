@@ -92,7 +92,7 @@ static bool sends_again(struct node *node, struct request *request, struct text 
 
 static bool is_passing(const struct request *request, struct text error)
 {
-    return (request->own_error && strstr(error.data, request->own_error)) ||
+    return (request->own_error && error.data && strstr(error.data, request->own_error)) ||
            text_take_prefix(&error, "TRYAGAIN") || text_take_prefix(&error, "MOVED ") ||
            text_take_prefix(&error, "ASK ");
 }

@@ -179,7 +179,7 @@ static void use_state(void *arena, const struct counter_key *key, const struct l
     algorithm->open(&budget);
     if (budget.used)
         algorithm->wait_ms(&budget, 0);
-    if (class % 2)
+    if (label->class % 2)
         algorithm->charge(&budget, 1);
     else
         algorithm->refund(&budget, 2, key->bytes[1]);

@@ -172,7 +172,7 @@ static void assert_within(unsigned beyond)
 
 static void spend_all(void)
 {
-    for (unsigned i = 0; i < LIMIT * HOLDERS * PATHS; i++) {
+    for (unsigned i = 0; i < (size_t)LIMIT * HOLDERS * PATHS; i++) {
         ask(any_replica(), ACTION_CONSUME, i % HOLDERS, i / HOLDERS % PATHS);
         world_sleep(i % 24 ? 0 : 10 * MS);
     }
@@ -261,7 +261,7 @@ SCENARIO(a_distant_valkey_with_slow_moments_is_exact, quotas, false)
     }
     spend_all();
     assert_within(0);
-    assert_int_equal(counts.admitted_total, LIMIT * HOLDERS * PATHS);
+    assert_int_equal(counts.admitted_total, (size_t)LIMIT * HOLDERS * PATHS);
     assert_int_equal(counts.degraded + counts.unavailable, 0);
 }
 
@@ -332,7 +332,7 @@ SCENARIO(a_replica_that_is_cut_off_adds_only_its_share, quotas, false)
     for (int round = 0; round < 3; round++)
         spend_all();
     assert_within(LIMIT / REPLICAS);
-    assert_true(counts.admitted_total > LIMIT * HOLDERS * PATHS);
+    assert_true(counts.admitted_total > (size_t)LIMIT * HOLDERS * PATHS);
 }
 
 SCENARIO(a_restart_with_a_fast_clock_in_an_outage_is_charged_what_it_admitted, quotas, false)
@@ -373,7 +373,7 @@ SCENARIO(a_step_of_valkeys_clock_refills_only_that_time,
 {
     spend_all();
     await_calm();
-    fake_valkey.clock_step_ms = 10 * 40000;
+    fake_valkey.clock_step_ms = 10L * 40000;
     await_calm();
     spend_all();
     await_calm();

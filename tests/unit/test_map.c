@@ -15,8 +15,8 @@ static void a_large_map_agrees_with_a_model_while_it_grows(void **unused)
 {
     (void)unused;
     struct item *items = calloc(2UL * NAMES, sizeof *items);
-    const struct item **model = (const struct item **)calloc(NAMES, sizeof *model);
-    struct map map = {0};
+    const struct item **model = (const struct item **)calloc(NAMES, sizeof(void *));
+    struct map map = {.arena = NULL};
     size_t count = 0;
     for (size_t turn = 0; turn < 3UL * NAMES; turn++) {
         size_t number = below(NAMES);

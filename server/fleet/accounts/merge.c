@@ -46,8 +46,8 @@ static Record *join(struct arena *arena, const struct write *later, const struct
     Record *record = write_describe(arena, winner);
     record_set_deletions(record, deletions);
 
-    if (later->account && earlier->account->as_of_ms && !write_is_deletion(later) &&
-        !write_is_deletion(earlier) &&
+    if (later->account && earlier->account && earlier->account->as_of_ms &&
+        !write_is_deletion(later) && !write_is_deletion(earlier) &&
         write_stamp(later)->deletions == write_stamp(earlier)->deletions) {
         Account *fields = stored_account_describe(arena, earlier->account);
         STRING_ADD(arena, fields, clear, "*");
