@@ -43,6 +43,11 @@ add_subdirectory(client)
 if(RATION_SERVER)
   # The way of a call crosses many small files.
   set(CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELEASE ON)
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_BUILD_TYPE STREQUAL Release)
+    # By default, GCC has spent its budget for inlining before it gets to all of those.
+    add_compile_options(--param=inline-unit-growth=150 --param=max-inline-insns-auto=60)
+    add_link_options(--param=inline-unit-growth=150)
+  endif()
   # GCC would clear each small struct with `rep stos`, which is slow to start.
   include(CheckCCompilerFlag)
   check_c_compiler_flag(-mstringop-strategy=libcall HAS_STRINGOP_STRATEGY)

@@ -12,8 +12,16 @@ __extension__ typedef unsigned __int128 uint128_t;
 static inline uint64_t load_integer(const void *bytes, size_t width)
 {
     uint64_t value = 0;
-    memcpy(&value, bytes, width);
-    return le64toh(value);
+    if (width != 5 && width != 6) {
+        memcpy(&value, bytes, width);
+        return le64toh(value);
+    }
+    /* Copied in two parts and read in one, these would wait for the store buffer to drain. */
+    uint32_t low;
+    uint16_t high = 0;
+    memcpy(&low, bytes, sizeof low);
+    memcpy(&high, (const char *)bytes + sizeof low, width - sizeof low);
+    return le32toh(low) | (uint64_t)le16toh(high) << 32;
 }
 
 /* Both return the end of what they wrote. */

@@ -270,7 +270,7 @@ struct state table_edit(struct table *table, const struct counter_key *key,
         slot->class = label->class & 15;
         put_integer(slot->bytes, label->owner, OWNER_BYTES);
     }
-    if (label->limit)
+    if (label->limit && label->limit != tag_of(&slot->key))
         set_tag(&slot->key, label->limit);
 
     struct edit whole = *edit;

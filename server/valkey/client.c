@@ -17,6 +17,7 @@ struct valkey {
     struct node_owner owner;
     uv_timer_t timer;
     uint64_t patience_ms;
+    uint64_t last_tick_ms;
 
     LIST_HEAD(, node) nodes;
     struct node *seed;
@@ -195,8 +196,14 @@ static void refresh_map(struct valkey *client)
 static void on_tick(uv_timer_t *timer)
 {
     struct valkey *client = timer->data;
+    uint64_t now_ms = uv_hrtime() / NS_PER_MS, half_ms = client->patience_ms / 2;
+    bool has_stood_still = now_ms - client->last_tick_ms > half_ms;
+    client->last_tick_ms = now_ms;
     for (struct node *node = LIST_FIRST(&client->nodes), *next; node; node = next) {
         next = LIST_NEXT(node, link);
+        /* The whole machine may have, with Valkey on it. */
+        if (has_stood_still && node_silence_ms(node) > half_ms)
+            node->heard_at_ms = now_ms - half_ms;
         if (node_silence_ms(node) >= client->patience_ms)
             link_read(node->connection); /* this thread may be the one that was away */
         if (node_silence_ms(node) >= client->patience_ms)

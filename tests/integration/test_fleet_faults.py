@@ -1,6 +1,7 @@
 """Replicas while Valkey, its nodes or they themselves are killed, paused, slow or full."""
 
 import signal
+import time
 from collections import Counter
 
 import pytest
@@ -146,6 +147,20 @@ def test_a_new_replica_that_finds_it_empty_first_wipes_nothing(serve, stack, tmp
     eventually(lambda: new.consume(api_key=key)["status"] == 200)
     await_calm([running, new])
     assert (running.left("a"), stopped.start().left("a")) == (89, 89)
+
+
+def test_a_machine_that_stands_still_with_valkey_on_it_degrades_no_call(serve, stack, tmp_path):
+    valkey = Valkey(stack, tmp_path).start()
+    fleet = start_fleet(serve, valkey, POLICY, count=2, build=RELEASE)
+    with steady_load(fleet, 50) as seen:
+        await_more(seen)
+        with valkey.paused():
+            time.sleep(0.05)
+            with fleet[0].paused(), fleet[1].paused():
+                time.sleep(1.5)
+            time.sleep(0.15)
+        await_more(seen)
+    assert [server.metrics()["degraded_decisions_total"] for server in fleet] == [0, 0]
 
 
 def test_a_key_made_just_after_valkey_was_emptied_reaches_new_replicas(serve, stack, tmp_path):
