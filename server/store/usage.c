@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
-/* Once room is short, an owner may take no more than this part of what is left. So however many
- * flood it, one after another or together, each leaves most of the rest to the others. */
+/* Once room is short, an owner may take no more than this part of what is left, and a smaller
+ * part as that shrinks. So n owners that flood it one after another still leave about 4/n of it. */
 #define FAIR_DIVISOR 4
 
 void usage_init(struct usage *usage, uint64_t max_bytes)
@@ -110,8 +110,10 @@ bool usage_can_grow(const struct usage *usage, enum memory_pool pool)
 
 static bool is_too_much(int64_t bytes, struct room room, int64_t short_from_eighths)
 {
-    return room.used_bytes >= room.max_bytes / 8 * short_from_eighths &&
-           bytes > (room.max_bytes - room.used_bytes) / FAIR_DIVISOR;
+    int64_t left = room.max_bytes - room.used_bytes,
+            reserve = room.max_bytes / 8 * (8 - short_from_eighths);
+    return left <= reserve &&
+           (double)bytes * (double)reserve * FAIR_DIVISOR > (double)left * (double)MAX(left, 0);
 }
 
 /* A wider network counts only later, so that a flood from a few of its parts spares the others. */

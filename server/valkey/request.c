@@ -38,8 +38,8 @@ void request_add(struct request *request, struct text word)
 
 void request_add_number(struct request *request, uint64_t number)
 {
-    char bytes[24];
-    struct buffer digits = {bytes, .capacity = sizeof bytes};
+    char bytes[24]; /* enough, but a buffer with no arena would be taken for the heap's */
+    struct buffer digits = {bytes, .capacity = sizeof bytes, .arena = &(struct arena){0}};
     buffer_add_number(&digits, number);
     request_add(request, buffer_text(&digits));
 }
