@@ -127,6 +127,7 @@ struct ration_decision {
 /* More of a decision, which lasts as that does; "" if there is none. A Charge or Refund needs the
  * org too. A limit per org takes the org's plan, which may not be the decision's. */
 RATION_API const char *ration_decision_org(const struct ration_decision *decision);
+RATION_API const char *ration_decision_receipt(const struct ration_decision *decision);
 RATION_API const char *ration_limit_plan(const struct ration_decision *decision, size_t index);
 
 /* Connects on first use. Returns NULL, and a constant text in `*problem` unless that is NULL, if
@@ -174,6 +175,35 @@ RATION_API enum ration_error ration_start(ration_client *client, enum ration_rpc
 /* The same for the client's whole life; -1 if the process is out of descriptors. */
 RATION_API int ration_fd(ration_client *client);
 RATION_API void ration_process(ration_client *client);
+
+/* For a request that has a receipt: its true cost. Zero what you do not set. */
+struct ration_settlement {
+    const char *receipt;
+    const struct ration_cost *costs; /* its totals so far */
+    size_t cost_count;
+    bool keep_open; /* it is still running */
+    bool release;   /* it has ended, but its cost is for someone else to report */
+};
+
+enum ration_settled {
+    RATION_NOT_SETTLED, /* there was an error; it is safe to try again */
+    RATION_SETTLED,
+    RATION_ALREADY_SETTLED, /* perhaps by the library's own first try */
+    RATION_UNKNOWN_RECEIPT
+};
+
+/* Blocks. `result` may be NULL. */
+RATION_API enum ration_error ration_settle(ration_client *client,
+                                           const struct ration_settlement *settlement,
+                                           enum ration_settled *result);
+
+typedef void ration_settle_callback(void *context, enum ration_error error,
+                                    enum ration_settled result);
+
+/* As ration_start. The callback may be NULL. */
+RATION_API enum ration_error ration_start_settle(ration_client *client,
+                                                 const struct ration_settlement *settlement,
+                                                 ration_settle_callback *callback, void *context);
 
 /* For programs that call a limited API. These need no client, and any thread may use them. */
 

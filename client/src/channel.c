@@ -207,7 +207,8 @@ void ration_channel_send(struct channel *channel, struct request *request, uint6
     nghttp2_nv headers[] = {
         header(":method", "POST"),
         header(":scheme", channel->transport.tls ? "https" : "http"),
-        header(":path", paths[request->rpc]),
+        header(":path",
+               request->is_settlement ? "/ration.v1.RateLimiter/Settle" : paths[request->rpc]),
         header(":authority", channel->authority),
         header("te", "trailers"),
         header("content-type", "application/grpc"),

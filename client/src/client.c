@@ -134,6 +134,20 @@ void ration_close(ration_client *client)
     free(client);
 }
 
+static void await(ration_client *client, struct request *request)
+{
+    request->is_awaited = true;
+    ration_engine_add(client, request);
+    for (ration_engine_advance(client, false); !request->is_done;
+         ration_engine_advance(client, true)) {
+        uint64_t until_ms;
+        struct pollfd awaited = ration_engine_wait(client, &until_ms);
+        uint64_t now_ms = ration_now_ms();
+        poll(&awaited, 1, (int)MIN(until_ms - MIN(until_ms, now_ms), INT32_MAX));
+    }
+    ration_readiness_update(client);
+}
+
 static enum ration_error call_and_wait(ration_client *client, enum ration_rpc rpc,
                                        const struct ration_call *calls, size_t count,
                                        struct ration_decision *decisions)
@@ -145,15 +159,7 @@ static enum ration_error call_and_wait(ration_client *client, enum ration_rpc rp
         return RATION_FAILED;
     }
     request->decisions = decisions;
-    ration_engine_add(client, request);
-    for (ration_engine_advance(client, false); !request->is_done;
-         ration_engine_advance(client, true)) {
-        uint64_t until_ms;
-        struct pollfd awaited = ration_engine_wait(client, &until_ms);
-        uint64_t now_ms = ration_now_ms();
-        poll(&awaited, 1, (int)MIN(until_ms - MIN(until_ms, now_ms), INT32_MAX));
-    }
-    ration_readiness_update(client);
+    await(client, request);
     enum ration_error error = request->error;
     ration_request_free(request);
     return error;
@@ -189,6 +195,14 @@ enum ration_error ration_consume_batch(ration_client *client, const struct ratio
     return call_and_wait(client, RATION_CONSUME_BATCH, calls, count, decisions);
 }
 
+static void start(ration_client *client, struct request *request)
+{
+    ration_engine_add(client, request);
+    /* It is sent on the loop's next turn, in one write with the others of this turn. */
+    if (!client->is_advancing)
+        ration_readiness_signal(client);
+}
+
 enum ration_error ration_start(ration_client *client, enum ration_rpc rpc,
                                const struct ration_call *calls, size_t count,
                                ration_callback *callback, void *context)
@@ -207,9 +221,36 @@ enum ration_error ration_start(ration_client *client, enum ration_rpc rpc,
     request->decisions = decisions;
     request->callback = callback;
     request->context = context;
-    ration_engine_add(client, request);
-    /* It is sent on the loop's next turn, in one write with the others of this turn. */
-    if (!client->is_advancing)
-        ration_readiness_signal(client);
+    start(client, request);
+    return RATION_OK;
+}
+
+enum ration_error ration_settle(ration_client *client, const struct ration_settlement *settlement,
+                                enum ration_settled *result)
+{
+    struct request *request = ration_request_create_settlement(settlement);
+    if (request)
+        await(client, request);
+    if (result)
+        *result = request ? request->settled : RATION_NOT_SETTLED;
+    if (!request)
+        return RATION_FAILED;
+    enum ration_error error = request->error;
+    ration_request_free(request);
+    return error;
+}
+
+enum ration_error ration_start_settle(ration_client *client,
+                                      const struct ration_settlement *settlement,
+                                      ration_settle_callback *callback, void *context)
+{
+    struct request *request = client->server_count && ration_fd(client) >= 0
+                                  ? ration_request_create_settlement(settlement)
+                                  : NULL;
+    if (!request)
+        return RATION_FAILED;
+    request->settle_callback = callback;
+    request->context = context;
+    start(client, request);
     return RATION_OK;
 }

@@ -80,6 +80,11 @@ const char *ration_decision_org(const struct ration_decision *decision)
     return reply_of(decision) ? reply_of(decision)->org : "";
 }
 
+const char *ration_decision_receipt(const struct ration_decision *decision)
+{
+    return reply_of(decision) ? reply_of(decision)->receipt : "";
+}
+
 const char *ration_limit_plan(const struct ration_decision *decision, size_t index)
 {
     const Ration__V1__Decision *reply = reply_of(decision);
@@ -165,8 +170,23 @@ static bool decode(struct block *memory, const struct request *request)
     return is_fine;
 }
 
+static void decode_settled(struct request *request)
+{
+    const struct bytes *frame = &request->reply;
+    Ration__V1__Settled *reply =
+        frame->size < FRAME_PREFIX_BYTES || frame->data[0]
+            ? NULL
+            : ration__v1__settled__unpack(NULL, frame->size - FRAME_PREFIX_BYTES,
+                                          frame->data + FRAME_PREFIX_BYTES);
+    request->settled = reply ? (enum ration_settled)reply->result : RATION_NOT_SETTLED;
+    request->error = request->settled ? RATION_OK : RATION_FAILED;
+    ration__v1__settled__free_unpacked(reply, NULL);
+}
+
 void ration_request_decide(struct request *request, bool fail_open)
 {
+    if (request->is_settlement && !request->error)
+        decode_settled(request);
     struct block *memory = request->count ? new_block(BLOCK_BYTES) : NULL;
     const char *reason = "out of memory";
     struct origin *no_reply = memory ? allocate(memory, sizeof *no_reply) : NULL;

@@ -206,9 +206,12 @@ static void deliver(ration_client *client)
         TAILQ_REMOVE(&client->ended, request, link);
         ration_request_decide(request, client->fail_open);
         request->is_done = true;
-        if (!request->callback)
+        if (request->is_awaited)
             continue;
-        request->callback(request->context, request->decisions, request->count);
+        if (request->callback)
+            request->callback(request->context, request->decisions, request->count);
+        else if (request->settle_callback)
+            request->settle_callback(request->context, request->error, request->settled);
         for (size_t i = 0; i < request->count; i++)
             ration_release(&request->decisions[i]);
         free(request->decisions);

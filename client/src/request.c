@@ -165,6 +165,32 @@ struct request *ration_request_create(enum ration_rpc rpc, const struct ration_c
     return request;
 }
 
+struct request *ration_request_create_settlement(const struct ration_settlement *settlement)
+{
+    typedef Ration__V1__Settlement__CostEntry Total;
+    size_t count = settlement->cost_count;
+    char *start = calloc(count + 1, sizeof(void *) + sizeof(Total)), *space = start;
+    if (!start)
+        return NULL;
+    Ration__V1__Settlement message = {PROTOBUF_C_MESSAGE_INIT(&ration__v1__settlement__descriptor),
+                                      text(settlement->receipt),
+                                      count,
+                                      (Total **)carve(&space, count * sizeof(void *)),
+                                      settlement->keep_open,
+                                      settlement->release};
+    for (size_t i = 0; i < count; i++) {
+        Total *total = message.cost[i] = carve(&space, sizeof *total);
+        ration__v1__settlement__cost_entry__init(total);
+        total->key = text(settlement->costs[i].unit);
+        total->value = settlement->costs[i].amount;
+    }
+    struct request *request = frame_request(&message.base);
+    free(start);
+    if (request)
+        request->is_settlement = true;
+    return request;
+}
+
 void ration_request_free(struct request *request)
 {
     free(request->reply.data);

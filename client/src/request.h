@@ -32,7 +32,10 @@ struct request {
     size_t count;
     uint64_t deadline_ms;
     unsigned tries;
-    ration_callback *callback; /* NULL for a blocking call */
+    bool is_settlement; /* it then has no `rpc` or decisions */
+    bool is_awaited;    /* by a blocking call */
+    ration_callback *callback;
+    ration_settle_callback *settle_callback;
     void *context;
     struct ration_decision *decisions;
 
@@ -44,6 +47,7 @@ struct request {
     int http_status; /* 0 likewise */
 
     enum ration_error error;
+    enum ration_settled settled;
     char reason[REASON_BYTES];
     bool is_done;
 
@@ -63,9 +67,10 @@ struct key_maker {
 /* NULL if memory ran out. */
 struct request *ration_request_create(enum ration_rpc rpc, const struct ration_call *calls,
                                       size_t count, struct key_maker *keys);
+struct request *ration_request_create_settlement(const struct ration_settlement *settlement);
 void ration_request_free(struct request *request);
 
-/* Fills in its decisions from its reply or its error. */
+/* Fills in its decisions, or `settled`, from its reply or its error. */
 void ration_request_decide(struct request *request, bool fail_open);
 
 /* A decision that no server made. */

@@ -34,6 +34,7 @@ static_resources:
                   virtual_hosts:
                     - name: api
                       domains: ["*"]
+                      response_headers_to_remove: [ration-receipt]
                       request_headers_to_add:
                         - header: {key: x-forwarded-for, value: "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%"}
                       routes:
@@ -47,12 +48,21 @@ static_resources:
                                 with_request_body: {max_request_bytes: 1, allow_partial_message: true, pack_as_bytes: true}
                         - match: {prefix: /}
                           route: {cluster: api}
+                      rate_limits:
+                        # When a request with a receipt ends: frees its slots, or settles its Ration-Cost.
+                        - apply_on_stream_done: true
+                          actions:
+                            - request_headers: {header_name: ration-receipt, descriptor_key: ration.receipt}
+                            - metadata:
+                                descriptor_key: ration.cost
+                                metadata_key: {key: ration, path: [key: cost]}
+                                skip_if_absent: true
                 http_filters:
                   - name: envoy.filters.http.header_mutation # ration removes them too, but only if it answers
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
                       mutations:
-                        request_mutations: [remove: ration-holder, remove: ration-key-id, remove: ration-plan]
+                        request_mutations: [remove: ration-holder, remove: ration-key-id, remove: ration-plan, remove: ration-receipt]
                   - name: envoy.filters.http.ext_authz
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz
@@ -74,6 +84,25 @@ static_resources:
                         timeout: 0.25s
                         initial_metadata:
                           - {key: authorization, value: Bearer YOUR-GATEWAY-TOKEN}
+                  - name: envoy.filters.http.ratelimit # only for the end of a request
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
+                      domain: api
+                      timeout: 0.25s
+                      rate_limit_service:
+                        transport_api_version: V3
+                        grpc_service:
+                          envoy_grpc: {cluster_name: ration}
+                          retry_policy: {retry_on: "connect-failure,refused-stream,reset,unavailable", num_retries: 3, retry_back_off: {base_interval: 0.01s}}
+                          initial_metadata:
+                            - {key: authorization, value: Bearer YOUR-GATEWAY-TOKEN}
+                  - name: envoy.filters.http.header_to_metadata
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.header_to_metadata.v3.Config
+                      response_rules:
+                        - header: ration-cost
+                          on_header_present: {metadata_namespace: ration, key: cost}
+                          remove: true
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router

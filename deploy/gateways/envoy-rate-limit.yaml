@@ -35,6 +35,7 @@ static_resources:
                   virtual_hosts:
                     - name: api
                       domains: ["*"]
+                      response_headers_to_remove: [ration-receipt]
                       routes:
                         - match: {prefix: /}
                           route: {cluster: api}
@@ -57,6 +58,14 @@ static_resources:
                                 descriptor_key: ration.headers
                                 metadata_key: {key: ration, path: [key: headers]}
                                 default_value: "ration-has-body:1"
+                        # When a request with a receipt ends: frees its slots, or settles its Ration-Cost.
+                        - apply_on_stream_done: true
+                          actions:
+                            - request_headers: {header_name: ration-receipt, descriptor_key: ration.receipt}
+                            - metadata:
+                                descriptor_key: ration.cost
+                                metadata_key: {key: ration, path: [key: cost]}
+                                skip_if_absent: true
                 http_filters:
                   # No action can send all headers, and the policy says which of them count.
                   - name: envoy.filters.http.lua
@@ -65,6 +74,7 @@ static_resources:
                       default_source_code:
                         inline_string: |
                           function envoy_on_request(request)
+                            request:headers():remove("ration-receipt")
                             -- A preflight needs no key, so ration has to know if it brings a body.
                             local body = request:headers():get(":method") == "OPTIONS" and request:body()
                             local lines = {"ration-has-body:" .. (body and body:length() or 0)}
@@ -108,6 +118,13 @@ static_resources:
                                   "@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
                           initial_metadata:
                             - {key: authorization, value: Bearer YOUR-GATEWAY-TOKEN}
+                  - name: envoy.filters.http.header_to_metadata
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.header_to_metadata.v3.Config
+                      response_rules:
+                        - header: ration-cost
+                          on_header_present: {metadata_namespace: ration, key: cost}
+                          remove: true
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router

@@ -31,6 +31,7 @@ http:
           X-Forwarded-Uri: ""
         customResponseHeaders:
           X-Ration-Caller: ""
+          Ration-Receipt: ""
     ration:
       forwardAuth: &ration
         address: http://127.0.0.1:8470/v1/auth/logged

@@ -1,5 +1,4 @@
-# The limits that GitHub publishes for its REST API. ration counts rates, not calls in flight, so the cap
-# of 100 concurrent requests is left out.
+# The limits that GitHub publishes for its REST API.
 
 limits:
   core:
@@ -25,7 +24,11 @@ limits:
     unit: points
     costs: {GET /**: 1, OPTIONS /**: 1, /**: 5}
     hidden: true
-  cpu: # Charge it after each response.
+  concurrent:
+    concurrent: 100
+    settle_within: 1m
+    hidden: true
+  cpu: # Settle it after each response.
     rate: 90_000/minute
     unit: cpu_ms
     hidden: true

@@ -25,6 +25,9 @@ static const struct {
                                "Connections that were closed to make room."},
     [EVENT_DEGRADED] = {"degraded_decisions_total",
                         "Decisions that a replica made without Valkey."},
+    [EVENT_SETTLED] = {"settlements_total", "Settles that were applied."},
+    [EVENT_ALREADY_SETTLED] = {"repeated_settlements_total", "Settles of a closed receipt."},
+    [EVENT_UNKNOWN_RECEIPT] = {"unknown_receipts_total", "Settles of a lapsed or forged receipt."},
     [EVENT_SHED] = {"shed_calls_total", "Calls that a replica refused because it was overloaded."},
     [EVENT_CANCELLED] = {"cancelled_calls_total",
                          "Calls that were dropped because their callers had left."},
@@ -163,6 +166,9 @@ static void write_store(struct buffer *out, const struct service *service)
     write_by_pool(out, "memory_used_bytes", "Memory that counters take.", counters->usage.bytes);
     write_single(out, "memory_cap_bytes", "gauge", "The cap on the memory of all counters.",
                  counters->usage.max_bytes);
+    write_single(out, "lapsed_receipts_total", "counter", "Receipts that nobody settled in time.",
+                 service->replica ? service->replica->sweeper.lapsed_receipts
+                                  : counters->usage.lapsed_receipts);
     struct journal_writer_status disk = journal_writer_status(service->journal);
     write_single(out, "disk_alarm", "gauge", "1 while the disk fails, stalls or is behind.",
                  disk.error || disk.is_stalled || disk.is_behind || disk.has_lost_ring);

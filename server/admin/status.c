@@ -24,6 +24,8 @@ static void add_memory_alarms(struct arena *arena, struct service *service, Stat
                         "budget; raise --max-memory",
         [POOL_STRANGER] = "strangers' counters have filled their memory, so new strangers share "
                           "budgets by network",
+        [POOL_RECEIPT] = "open receipts have filled their memory, so calls that need one are "
+                         "refused; raise --max-memory",
         [POOL_ANSWER] = "remembered answers have filled their memory, so a retry may be charged "
                         "again; raise --max-memory",
         [POOL_CORRECTION] = "remembered charges and refunds have filled their memory, so more are "
@@ -36,10 +38,11 @@ static void add_memory_alarms(struct arena *arena, struct service *service, Stat
     const struct usage *usage = &admin_counters(service)->usage;
     for (enum memory_pool pool = 0; pool < POOL_COUNT; pool++) {
         status->counters += (uint64_t)usage->counters[pool];
-        /* A replica makes room for holders by forgetting what Valkey has. */
+        /* A replica makes room for holders and receipts by forgetting what Valkey has. */
         if (full_alarms[pool] &&
             (room_is_full(usage_room(&service->local->counters->usage, pool)) ||
-             (pool != POOL_HOLDER && room_is_full(usage_room(usage, pool)))))
+             (pool != POOL_HOLDER && pool != POOL_RECEIPT &&
+              room_is_full(usage_room(usage, pool)))))
             STRING_ADD(arena, status, alarms, full_alarms[pool]);
     }
     struct sharer sharers[MAX_NAMED_SHARERS];

@@ -38,6 +38,7 @@ const struct method admin_methods[] = {
     METHOD("Explain", call, ON_LOOKUP_THREAD, admin_explain),
     METHOD("Check", call, ON_LOOKUP_THREAD, limiter_check),
     METHOD("Consume", call, ON_LOOKUP_THREAD, limiter_consume),
+    METHOD("Settle", settlement, ON_LOOKUP_THREAD, limiter_settle),
     METHOD("GetStatus", empty, ON_EVENT_LOOP, admin_get_status),
     METHOD("GetPolicy", empty, ON_EVENT_LOOP, admin_get_policy),
     METHOD("DiffPolicy", policy, ON_BULK_THREAD, admin_diff_policy),

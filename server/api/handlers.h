@@ -8,6 +8,7 @@ void limiter_consume(struct rpc *rpc);
 void limiter_consume_batch(struct rpc *rpc);
 void limiter_charge(struct rpc *rpc);
 void limiter_refund(struct rpc *rpc);
+void limiter_settle(struct rpc *rpc);
 
 void health_check(struct rpc *rpc);
 void health_list(struct rpc *rpc);

@@ -62,6 +62,16 @@ void limiter_refund(struct rpc *rpc)
     decide_one(rpc, ACTION_REFUND);
 }
 
+static void reply_settled(struct rpc *rpc, const Settled *reply)
+{
+    rpc_reply(rpc, reply);
+}
+
+void limiter_settle(struct rpc *rpc)
+{
+    rpc_settle(rpc, rpc->request, reply_settled);
+}
+
 static void count_down(struct batch *batch)
 {
     if (--batch->unfinished == 0)

@@ -23,6 +23,8 @@ const struct method gateway_methods[] = {
      .is_one_call = true},
     {LIMITER("Refund"), &ration__v1__call__descriptor, .handle = limiter_refund,
      .is_one_call = true},
+    {LIMITER("Settle"), &ration__v1__settlement__descriptor, .handle = limiter_settle,
+     .is_one_call = true},
 
     /* Envoy fails open on errors, so these refuse instead. */
     {TEXT_INIT("/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"),

@@ -3,6 +3,7 @@
 #include "admin/admin.h"
 #include "api/methods.h"
 #include "gateway/forward_auth.h"
+#include "gateway/request_end.h"
 #include "rpc/connect.h"
 
 struct page {
@@ -24,6 +25,7 @@ static const struct page gateway_pages[] = {
     {"/v1/auth", forward_auth_handle, ACCESS_GATEWAY, true},
     {"/v1/auth/logged", forward_auth_handle_logged, ACCESS_GATEWAY, true},
     {"/v1/auth/nginx", forward_auth_handle_nginx, ACCESS_GATEWAY, true},
+    {"/v1/end", request_end_handle, ACCESS_GATEWAY, true},
     {"/readyz", answer_readiness, ACCESS_OPEN, false},
     {0},
 };

@@ -1,11 +1,12 @@
-/* The commands that look at a running server: status, check, consume, explain, usage, reset,
- * activity and top. */
+/* The commands that look at a running server: status, check, consume, settle, explain, usage,
+ * reset, activity and top. */
 #include "cli/remote.h"
 #include "cli/reports.h"
 
 #include "base/memory.h"
 #include "base/timestamp.h"
 #include "decide/call.h"
+#include "decide/settlement.h"
 #include "policy/rate_text.h"
 
 #include <time.h>
@@ -33,6 +34,12 @@ static const struct flag decision_flags[] = {
     {"invalid-key", NULL, "the gateway could not authenticate the key", false},
     {"cost", "UNIT=N", "may be repeated", false},
     {"request-id", "ID", "the request's id", false},
+    {0},
+};
+static const struct flag settle_flags[] = {
+    {"cost", "UNIT=N", "the request's total; may be repeated", false},
+    {"keep-open", NULL, "it is still running", false},
+    {"release", NULL, "only free its slots", false},
     {0},
 };
 static const struct flag limit_flag[] = {{"limit", "NAME", "only this limit", false}, {0}};
@@ -98,6 +105,24 @@ static enum exit_code run_check(const struct arguments *arguments)
 static enum exit_code run_consume(const struct arguments *arguments)
 {
     return run_call(arguments, "Consume", &decision_report);
+}
+
+static enum exit_code run_settle(const struct arguments *arguments)
+{
+    const Call *call = read_call(arguments);
+    if (!call)
+        return EXIT_USAGE;
+    Settlement request = RATION__V1__SETTLEMENT__INIT;
+    request.receipt = to_wire(text_of(arguments->operands[0]));
+    request.keep_open = flag_value(arguments, "keep-open", NULL) != NULL;
+    request.release = flag_value(arguments, "release", NULL) != NULL;
+    for (size_t i = 0; i < call->n_cost; i++) {
+        Ration__V1__Settlement__CostEntry *entry =
+            MESSAGE_ADD(arguments->arena, &request, cost, DESCRIPTOR_OF(settlement__cost_entry));
+        entry->key = call->cost[i]->key;
+        entry->value = call->cost[i]->value;
+    }
+    return remote_run(arguments, "Settle", &request, &settled_report);
 }
 
 static enum exit_code run_explain(const struct arguments *arguments)
@@ -224,6 +249,15 @@ const struct command inspect_commands[] = {
      EXITS_REFUSED "check alice --path /v1/items", CALL_FLAGS, run_check},
     {"consume", "[HOLDER]", 0, 1, "Make a call, as a gateway would",
      EXITS_REFUSED "consume alice --cost tokens=800", CALL_FLAGS, run_consume},
+    {"settle",
+     "RECEIPT",
+     1,
+     1,
+     "Report a request's true cost, and free its slots",
+     "Exits with 4 if the receipt is unknown.\n\nExample:\n  ration settle RECEIPT --cost "
+     "tokens=412",
+     {settle_flags, remote_flags},
+     run_settle},
     {"explain", "[HOLDER]", 0, 1, "Show which limits a call meets, with which numbers, and why",
      "It charges nothing. " EXITS_REFUSED "explain alice --method POST --path /v1/runs", CALL_FLAGS,
      run_explain},

@@ -3,7 +3,7 @@
 #include "base/bounds.h"
 #include "base/timestamp.h"
 #include "command/columns.h"
-#include "decide/call.h"
+#include "decide/settlement.h"
 #include "limit/algorithm.h"
 
 #include <stdio.h>
@@ -101,6 +101,8 @@ static void print_decision(struct arena *arena, const void *reply)
 {
     const Decision *decision = reply;
     print_verdict(arena, decision);
+    if (decision->receipt.len)
+        printf("Receipt: %s\n", shown(arena, decision->receipt));
     if (!decision->n_limits)
         return;
     struct columns columns = {.arena = arena};
@@ -122,6 +124,22 @@ static void print_decision(struct arena *arena, const void *reply)
 static enum exit_code judge_decision(const void *reply)
 {
     return reply && ((const Decision *)reply)->outcome == OUTCOME(ALLOWED) ? EXIT_OK : EXIT_REFUSED;
+}
+
+static void print_settled(struct arena *arena, const void *reply)
+{
+    (void)arena;
+    Ration__V1__Settled__Result result = ((const Settled *)reply)->result;
+    puts(result == SETTLED_AS(SETTLED) ? "Settled."
+         : result == SETTLED_AS(ALREADY_SETTLED)
+             ? "Nothing changed: it was settled already."
+             : "Nothing changed: this receipt has lapsed, or was never given out.");
+}
+
+static enum exit_code judge_settled(const void *reply)
+{
+    return ((const Settled *)reply)->result == SETTLED_AS(UNKNOWN_RECEIPT) ? EXIT_NOT_FOUND
+                                                                           : EXIT_OK;
 }
 
 static void print_budgets(struct arena *arena, Budget *const *budgets, size_t count,
@@ -326,3 +344,4 @@ const struct presenter activity_report = {&DESCRIPTOR_OF(activity), print_activi
 const struct presenter refusal_report = {&DESCRIPTOR_OF(activity), print_refusal, judge_refusal};
 const struct presenter top_report = {&DESCRIPTOR_OF(top), print_top, NULL};
 const struct presenter diff_report = {&DESCRIPTOR_OF(policy_diff), print_diff, judge_diff};
+const struct presenter settled_report = {&DESCRIPTOR_OF(settled), print_settled, judge_settled};

@@ -10,12 +10,13 @@
 #define RETRY_SLACK_MS 500
 
 /* An answer starts with these flags, above a hash of what it depends on. Then come the low bits of
- * its time; for each limit, varints of its use with whether it was exceeded, and of its reset; and
- * a request id. */
+ * its time; its receipt's key; for each limit, varints of its use with whether it was exceeded, and
+ * of its reset; and a request id. */
 #define HEAD_BYTES 2
 #define IS_NUMBERS 0x80U /* which the first byte of a Decision never has */
 #define IS_DEGRADED 0x40U
-#define FLAGS (IS_NUMBERS | IS_DEGRADED)
+#define HAS_RECEIPT 0x20U
+#define FLAGS (IS_NUMBERS | IS_DEGRADED | HAS_RECEIPT)
 #define TIME_BYTES 2
 
 static uint64_t lifetime_ms(const Call *call)
@@ -65,10 +66,14 @@ void answer_remember(struct decision *decision)
 {
     const Call *call = decision->call;
     struct buffer out = {.arena = decision->arena};
-    buffer_add_integer(
-        &out, context_hash(decision) | IS_NUMBERS | (decision->is_degraded ? IS_DEGRADED : 0),
-        HEAD_BYTES);
+    buffer_add_integer(&out,
+                       context_hash(decision) | IS_NUMBERS |
+                           (decision->is_degraded ? IS_DEGRADED : 0) |
+                           (decision->receipt_key ? HAS_RECEIPT : 0),
+                       HEAD_BYTES);
     buffer_add_integer(&out, decision->now.wall_ms, TIME_BYTES);
+    if (decision->receipt_key)
+        buffer_add_bytes(&out, decision->receipt_key, sizeof *decision->receipt_key);
     for (size_t i = 0; i < decision->match_count; i++) {
         const LimitState *state = &decision->matches[i].state;
         buffer_add_varint(&out, (state->limit - state->remaining) << 1 | (uint64_t)state->exceeded);
@@ -127,6 +132,12 @@ enum recall answer_recall(struct decision *decision)
         if (!recall_caller(decision))
             return RECALL_NOTHING;
         decision->match_count = 0;
+    }
+
+    if (head & HAS_RECEIPT && rest.size >= sizeof *decision->receipt_key) {
+        decision->receipt_key = memcpy(ARENA_NEW(decision->arena, struct counter_key, 1), rest.data,
+                                       sizeof *decision->receipt_key);
+        rest = text_skip(rest, sizeof *decision->receipt_key);
     }
 
     /* If its limits have changed, they are reported as they stand. */

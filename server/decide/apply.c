@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "decide/cells.h"
+#include "decide/receipt.h"
 
 #include <assert.h>
 
@@ -87,6 +88,16 @@ static void change(const struct decision *decision, struct match *match)
                       charged_at_ms ? wall_ms - MIN(wall_ms, charged_at_ms) : 0);
 }
 
+/* Only a receipt could free it again. It is no amount that a store could give back. */
+static void take_slot(const struct decision *decision, struct match *match)
+{
+    if (!decision->receipt || decision->reply.outcome != OUTCOME(ALLOWED))
+        return;
+    match->budget.slot_id = receipt_slot_id(&decision->receipt->key);
+    match->budget.may_hold_slot = decision->decider->session->store->is_remote;
+    change(decision, match);
+}
+
 static Outcome outcome_of(const struct decision *decision)
 {
     static const Outcome by_verdict[] = {
@@ -126,8 +137,11 @@ void decision_apply(struct decision *decision)
         struct match *match = &decision->matches[i];
         uint64_t before = match->budget.used + match->budget.set_aside;
         if (charges && match->verdict == VERDICT_FITS)
-            change(decision, match);
-        match->cell->charged = (int64_t)(match->budget.used + match->budget.set_aside - before);
+            (match->rate.is_concurrent ? take_slot : change)(decision, match);
+        match->cell->charged =
+            match->rate.is_concurrent
+                ? 0
+                : (int64_t)(match->budget.used + match->budget.set_aside - before);
         match_finish_cells(decision, match);
         match_report(match);
     }

@@ -81,16 +81,12 @@ static struct text network_name(const struct address_range *network)
     return (struct text){(const char *)network->first.bytes, network->prefix_bits / 8};
 }
 
-static struct label label_of(const struct decision *decision, const struct limit *limit)
+struct label caller_label(const struct decision *decision)
 {
     const struct caller *caller = &decision->caller;
     const struct store *store = decision->decider->session->store;
-    if (limit->scope == SCOPE_SHARED || !limit->has_open_part)
-        return (struct label){.class =
-                                  limit->scope == SCOPE_SHARED ? COUNTER_SHARED : COUNTER_HOLDER};
     if (caller->kind == CALLER_AUTHENTICATED)
-        return is_orgs(decision, limit) ? owner_label(store, ACCOUNT_ORG, caller->org)
-                                        : owner_label(store, ACCOUNT_HOLDER, caller->holder);
+        return owner_label(store, ACCOUNT_HOLDER, caller->holder);
     const uint64_t wider_mask = (1U << WIDER_OWNER_BITS) - 1;
     struct address_range network = network_of(caller, SHARING_OWNER),
                          wider = network_of(caller, SHARING_WIDER_OWNER);
@@ -98,6 +94,16 @@ static struct label label_of(const struct decision *decision, const struct limit
         COUNTER_NETWORKS_VALUE,
         .owner = (hash_owner(store, ACCOUNT_KINDS, network_name(&network)) & ~wider_mask) |
                  (hash_owner(store, ACCOUNT_KINDS, network_name(&wider)) & wider_mask)};
+}
+
+static struct label label_of(const struct decision *decision, const struct limit *limit)
+{
+    if (limit->scope == SCOPE_SHARED || !limit->has_open_part)
+        return (struct label){.class =
+                                  limit->scope == SCOPE_SHARED ? COUNTER_SHARED : COUNTER_HOLDER};
+    return is_orgs(decision, limit)
+               ? owner_label(decision->decider->session->store, ACCOUNT_ORG, decision->caller.org)
+               : caller_label(decision);
 }
 
 /* No limit has the identity that an overflow's subject starts with. */

@@ -23,5 +23,7 @@ void match_finish_cells(const struct decision *decision, struct match *match);
 uint32_t limit_tag(const struct limit *limit);
 /* Of the values of a holder, or of an org. */
 struct label owner_label(const struct store *store, enum account_kind kind, struct text name);
+/* Of the values of its holder, or else of its network. */
+struct label caller_label(const struct decision *decision);
 /* Such as "holder alice" or "network 192.0.0.0/16". */
 struct text match_describe_sharers(const struct decision *decision, const struct match *match);

@@ -7,6 +7,7 @@
 #include "decide/cells.h"
 #include "decide/match.h"
 #include "decide/response.h"
+#include "decide/settlement.h"
 #include "policy/host.h"
 
 /* A limit that applies costs this many times as much as one that is only looked at. */
@@ -89,6 +90,7 @@ static void apply(struct transaction *transaction, struct instant now)
     struct decision *decision = CONTAINER_OF(transaction, struct decision, transaction);
     decision->now = now;
     decision->refuser = NULL;
+    decision->receipt_key = NULL;
     decision->is_degraded = transaction->doubt.cause;
     decision->ignores_request_id = false;
     decision->request_id = TEXT("");
@@ -98,6 +100,8 @@ static void apply(struct transaction *transaction, struct instant now)
     if (decision->is_repeat || is_unprotected(decision))
         return;
     decision_apply(decision);
+    if (decision->receipt && decision->reply.outcome == OUTCOME(ALLOWED))
+        receipt_issue(decision);
     if (decision->answer && decision->has_room_for_answer &&
         decision->reply.outcome == OUTCOME(ALLOWED))
         answer_remember(decision);
@@ -110,6 +114,7 @@ static void note_failure(struct decision *decision, const char *failure)
     decision->reply.outcome = decision->gate_outcome = OUTCOME(UNAVAILABLE);
     decision->match_count = 0;
     decision->refuser = NULL;
+    decision->receipt_key = NULL;
     decision->is_repeat = decision->is_rendered = false;
 }
 
@@ -135,13 +140,20 @@ static void submit(struct decision *decision)
         matches_find(decision);
     bool is_remembered = is_valid && !decision->failure && decision->call->idempotency_key.len &&
                          decision_traits(decision)->writes;
+    bool may_get_receipt = decision->policy->gives_receipts && decision->action == ACTION_CONSUME;
     size_t count = 0;
     struct cell *cells = arena_alloc(
-        decision->arena,
-        (decision->match_count * cells_per_match(decision->decider->session) + is_remembered) *
-            sizeof *cells);
+        decision->arena, (decision->match_count * cells_per_match(decision->decider->session) +
+                          is_remembered + may_get_receipt) *
+                             sizeof *cells);
     for (size_t i = 0; i < decision->match_count; count += decision->matches[i++].cell_count)
         match_make_cells(decision, &decision->matches[i], &cells[count]);
+    if (may_get_receipt && !receipt_make_cell(decision, &cells[count])) {
+        decision->gate_outcome = OUTCOME(RATE_LIMITED);
+        decision->gate_reason = "memory is short, and this caller has too many open receipts";
+        decision->match_count = count = 0;
+    }
+    count += decision->receipt != NULL;
     if (is_remembered)
         answer_make_cell(decision, &cells[count++]);
     decision->transaction =
@@ -202,5 +214,7 @@ void decision_start(struct decision *decision, const char *problem)
 void decider_flush(struct decider *decider)
 {
     submit_waiting(decider);
-    store_flush(decider->session);
+    do
+        store_flush(decider->session);
+    while (settlements_resume(decider));
 }

@@ -14,6 +14,7 @@ struct decider {
     /* Calls with an API key wait here, so that the cache misses of their look-ups overlap. */
     struct decision *waiting[STORE_QUEUE_LENGTH];
     size_t waiting_count;
+    struct settlement *resumed; /* see decide/settlement.h */
 };
 
 /* From the mildest up. */
@@ -73,6 +74,8 @@ struct decision {
     struct cell
         *answer; /* for its idempotency key, so that remembering is atomic with the charge */
     bool has_room_for_answer;
+    struct cell *receipt; /* if it gets one when it is allowed */
+    uint64_t receipt_lifetime_ms;
 
     /* The result. It borrows from the call, the policy and the directory. */
     Decision reply;
@@ -82,8 +85,9 @@ struct decision {
     bool is_repeat;      /* the answer was remembered, and nothing changed */
     bool is_rendered;
     bool is_degraded;
-    bool ignores_request_id; /* as the first call had none */
-    struct text request_id;  /* if the response has one */
+    bool ignores_request_id;               /* as the first call had none */
+    struct text request_id;                /* if the response has one */
+    const struct counter_key *receipt_key; /* if it has a receipt */
     struct instant now;
 };
 

@@ -92,6 +92,10 @@ static const char *try_with_hits(const struct decision *decision, const struct l
     if (match->rate.is_unlimited)
         return "it is unlimited for this caller";
 
+    if (limit->algorithm == &concurrency) {
+        match->cost = 1;
+        return decision_traits(decision)->is_correction ? "only a receipt frees its slots" : NULL;
+    }
     const uint64_t *given = call_cost(decision->call, limit->unit);
     if (decision_traits(decision)->is_correction && decision->call->n_cost && !given)
         return "the call's cost does not name its unit";

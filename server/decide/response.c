@@ -6,6 +6,7 @@
 #include "base/uuid.h"
 #include "decide/apply.h"
 #include "decide/cells.h"
+#include "decide/receipt.h"
 
 #include <assert.h>
 
@@ -162,6 +163,10 @@ static struct text ratelimit_list(struct rendering *rendering, bool is_policy)
         buffer_add(out, match->limit->header_name);
         buffer_add(out, is_policy ? TEXT(";q=") : is_draft_12 ? TEXT(";a=") : TEXT(";r="));
         buffer_add_number(out, is_policy ? match->state.limit : match->state.remaining);
+        if (is_policy && match->rate.is_concurrent) {
+            buffer_add(out, TEXT(";qu=\"concurrent-requests\""));
+            continue;
+        }
         buffer_add(out, is_policy || is_draft_12 ? TEXT(";w=") : TEXT(";t="));
         buffer_add_number(out,
                           seconds_of(is_policy ? match->budget.window_ms : match->state.reset_ms));
@@ -229,7 +234,7 @@ static struct text problem_body(struct rendering *rendering, const struct outcom
     buffer_add_string(out,
                       texts->refusal < REFUSAL_COUNT ? refusal_codes[texts->refusal] : texts->code);
     buffer_add_char(out, '"');
-    if (texts->status == 429) {
+    if (decision->refuser && texts->status == 429) {
         const char *separator = ",\"violated-policies\":[";
         for (size_t i = 0; i < decision->match_count; i++) {
             const struct match *match = &decision->matches[i];
@@ -320,9 +325,9 @@ void response_render(struct decision *decision)
         .base = PROTOBUF_C_MESSAGE_INIT(&ration__v1__decision__descriptor),
         .outcome = outcome,
         .status = outcome_texts[outcome].status,
-        .retry_after_ms = decision->refuser   ? decision->refuser->wait_ms
-                          : decision->failure ? SECOND_MS
-                                              : 0,
+        .retry_after_ms = decision->refuser ? decision->refuser->wait_ms
+                          : decision->failure || outcome == OUTCOME(RATE_LIMITED) ? SECOND_MS
+                                                                                  : 0,
         .n_limits = decision->match_count,
         .limits = (LimitState **)arena_alloc(decision->arena,
                                              decision->match_count * sizeof(LimitState *)),
@@ -336,6 +341,9 @@ void response_render(struct decision *decision)
     };
     for (size_t i = 0; i < decision->match_count; i++)
         decision->reply.limits[i] = &decision->matches[i].state;
+    if (decision->receipt_key)
+        decision->reply.receipt = to_wire(receipt_format(
+            decision->arena, decision->decider->session->store, decision->receipt_key));
     if (!decision->call->omit_response)
         render_http(decision);
 }
@@ -344,7 +352,7 @@ size_t response_most_bytes(const Decision *reply)
 {
     size_t size = message_most_overhead(&ration__v1__decision__descriptor) + reply->body.len +
                   reply->holder.len + reply->key_id.len + reply->plan.len + reply->reason.len +
-                  reply->org.len;
+                  reply->org.len + reply->receipt.len;
     for (size_t i = 0; i < reply->n_limits; i++)
         size += message_most_overhead(&ration__v1__limit_state__descriptor) +
                 reply->limits[i]->name.len + reply->limits[i]->plan.len;

@@ -7,6 +7,7 @@
 #include "decide/response.h"
 #include "gateway/logged_caller.h"
 #include "gateway/relayed.h"
+#include "gateway/request_end.h"
 #include "wire/field.h"
 
 #include <envoy/ratelimit.pb-c.h>
@@ -23,6 +24,9 @@ typedef Envoy__Service__Ratelimit__V3__Metadata Metadata;
 
 /* Its value has a line for each header of the request. */
 #define HEADERS_ENTRY "ration.headers"
+/* A request with the first is no call, but the end of one. */
+#define RECEIPT_ENTRY "ration.receipt"
+#define COST_ENTRY "ration.cost"
 /* Envoy's default. The service cannot choose another. */
 #define REFUSAL_STATUS 429
 
@@ -192,7 +196,7 @@ static void describe_limit(struct arena *arena, const struct match *match, Statu
     status->current_limit->unit =
         match->rate.calendar == CALENDAR_MONTH ? UNIT(MONTH) : UNIT(UNKNOWN);
     for (unsigned unit = 0; unit < COUNT_OF(lengths_ms); unit++)
-        if (lengths_ms[unit] == match->rate.period_ms)
+        if (lengths_ms[unit] == match->rate.period_ms && !match->rate.is_concurrent)
             status->current_limit->unit = unit;
     status->limit_remaining = narrowed(match->state.remaining);
     status->duration_until_reset = message_new(arena, &DESCRIPTOR(duration));
@@ -274,6 +278,11 @@ static void answer(const struct asking *asking)
         header->key = to_wire(headers->items[i].name);
         header->value = to_wire(headers->items[i].value);
     }
+    if (asking->decision->reply.receipt.len) {
+        Pair *header = MESSAGE_ADD(&rpc->arena, response, request_headers_to_add, DESCRIPTOR(pair));
+        header->key = to_wire(TEXT(RECEIPT_HEADER));
+        header->value = asking->decision->reply.receipt;
+    }
     if (asking->request.headers.count)
         response->dynamic_metadata = metadata_of(asking);
     rpc_reply(rpc, response);
@@ -323,10 +332,33 @@ void envoy_refuse_rate_limit(struct rpc *rpc, const char *problem)
         ACTION_CONSUME, problem);
 }
 
+static void answer_end(struct rpc *rpc, const Settled *reply)
+{
+    (void)reply;
+    Envoy__Service__Ratelimit__V3__RateLimitResponse *response =
+        message_new(&rpc->arena, &DESCRIPTOR(rate_limit_response));
+    response->overall_code = CODE(OK);
+    rpc_reply(rpc, response);
+}
+
+static bool ends_request(struct rpc *rpc, const Request *request)
+{
+    struct text receipt =
+        request->n_descriptors ? entry_value(request->descriptors[0], RECEIPT_ENTRY) : TEXT("");
+    if (receipt.size)
+        rpc_settle(rpc,
+                   request_end_read(&rpc->arena, receipt,
+                                    entry_value(request->descriptors[0], COST_ENTRY)),
+                   answer_end);
+    return receipt.size;
+}
+
 void envoy_should_rate_limit(struct rpc *rpc)
 {
     struct arena *arena = &rpc->arena;
     const Request *request = rpc->request;
+    if (ends_request(rpc, request))
+        return;
     struct asking *asking = new_asking(rpc);
     Call *call = message_new(arena, &ration__v1__call__descriptor);
     const char *problem = read_entries(asking, request, call);

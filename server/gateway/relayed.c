@@ -71,6 +71,7 @@ void identity_headers(struct arena *arena, const Decision *decision,
     headers[0] = (struct header){TEXT("Ration-Holder"), from_wire(decision->holder)};
     headers[1] = (struct header){TEXT("Ration-Key-Id"), from_wire(decision->key_id)};
     headers[2] = (struct header){TEXT("Ration-Plan"), from_wire(decision->plan)};
+    headers[3] = (struct header){TEXT(RECEIPT_HEADER), from_wire(decision->receipt)};
     for (size_t i = 0; i < IDENTITY_HEADERS; i++) {
         struct buffer escaped = {.arena = arena};
         escape_percent(&escaped, headers[i].value);

@@ -15,8 +15,10 @@ struct relayed {
 struct relayed relayed_make(struct engine *engine, const struct decision *decision,
                             const struct forwarded *request);
 
-#define IDENTITY_HEADERS 3
+#define RECEIPT_HEADER "Ration-Receipt"
+#define IDENTITY_HEADERS 4
 
-/* Ration-Holder, Ration-Key-Id and Ration-Plan, for the back end. A value may be empty. */
+/* Ration-Holder, Ration-Key-Id, Ration-Plan and Ration-Receipt, for the back end. A value may be
+ * empty. */
 void identity_headers(struct arena *arena, const Decision *decision,
                       struct header headers[IDENTITY_HEADERS]);

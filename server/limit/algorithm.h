@@ -37,6 +37,8 @@ struct budget {
     bool is_cramped;     /* memory is short: count conservatively rather than grow the state */
     struct arena *arena; /* holds the tail of the edit */
     struct edit *edit;   /* gets the change, if there is one */
+    uint64_t slot_id;    /* whose slot is taken or given back */
+    bool may_hold_slot;  /* an earlier try may have taken it */
 
     /* Kept up to date by the algorithm. */
     uint64_t used;      /* rounded up; above the capacity in a debt */
@@ -46,7 +48,7 @@ struct budget {
     union {
         struct bucket bucket; /* token bucket */
         struct span window;   /* fixed window */
-        size_t first_live;    /* sliding window */
+        size_t first_live;    /* sliding window, and slots */
     };
 };
 
@@ -61,12 +63,23 @@ struct algorithm {
     void (*charge)(struct budget *budget, uint64_t cost);
     /* Gives back nothing if the charge, made `age_ms` ago, has left the window. */
     void (*refund)(struct budget *budget, uint64_t cost, uint64_t age_ms);
+    /* Only where a state depends on its rate: sets the one that it was last changed under. */
+    void (*last_rate)(struct state state, struct rate *rate);
+    /* Only where charges have names, and so cannot be made up for by an amount: makes in the
+     * budget's state the changes that led from `before` to `after`, each `weight` times. */
+    void (*merge)(struct budget *budget, struct state before, struct state after, unsigned weight);
 };
 
 extern const struct algorithm token_bucket;
 extern const struct algorithm fixed_window;
 extern const struct algorithm sliding_window;
 
-#define ALGORITHM_COUNT 3
+extern const struct algorithm concurrency;
+
+/* Starts the time of the budget's slot again, if it still has one. */
+void concurrency_renew(struct budget *budget);
+
+#define SLOT_ID_BYTES 6
+#define ALGORITHM_COUNT 4
 /* A replica stores places in this list: add new ones at the end. */
 extern const struct algorithm *const algorithms[ALGORITHM_COUNT];

@@ -80,5 +80,5 @@ static void fixed_refund(struct budget *budget, uint64_t cost, uint64_t age_ms)
 }
 
 const struct algorithm fixed_window = {
-    "fixed_window", true, fixed_open, fixed_wait_ms, fixed_charge, fixed_refund,
+    "fixed_window", true, fixed_open, fixed_wait_ms, fixed_charge, .refund = fixed_refund,
 };

@@ -22,5 +22,6 @@ struct rate {
     uint64_t capacity;  /* a bucket's burst, else N */
     enum calendar_unit calendar;
     bool is_unlimited;
+    bool is_concurrent;      /* N is of slots, each held for the period at most */
     const struct zone *zone; /* NULL is UTC */
 };

@@ -164,5 +164,5 @@ static void sliding_refund(struct budget *budget, uint64_t cost, uint64_t age_ms
 }
 
 const struct algorithm sliding_window = {
-    "sliding_window", true, sliding_open, sliding_wait_ms, sliding_charge, sliding_refund,
+    "sliding_window", true, sliding_open, sliding_wait_ms, sliding_charge, .refund = sliding_refund,
 };

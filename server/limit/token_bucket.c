@@ -206,6 +206,16 @@ static void bucket_refund(struct budget *budget, uint64_t cost, uint64_t age_ms)
     save(budget);
 }
 
+static void last_rate(struct state state, struct rate *rate)
+{
+    struct drain drain;
+    uint64_t capacity;
+    if (take_drain(&state.bytes, &drain) && take_varint64(&state.bytes, &capacity))
+        *rate = (struct rate){drain.count, drain.period_ms,
+                              .capacity = capacity ? capacity : drain.count};
+}
+
 const struct algorithm token_bucket = {
-    "token_bucket", false, bucket_open, bucket_wait_ms, bucket_charge, bucket_refund,
+    "token_bucket",         false, bucket_open, bucket_wait_ms, bucket_charge, bucket_refund,
+    .last_rate = last_rate,
 };

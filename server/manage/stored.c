@@ -45,7 +45,14 @@ static const char *parse_override(struct arena *arena, const OverrideEntry *entr
     const char *field = arena_printf(arena, "limits.%.*s", TEXT_ARG(from_wire(entry->key)));
     if (!entry->value)
         return arena_printf(arena, "%s: it needs a rate", field);
-    const char *problem = rate_parse(arena, from_wire(entry->value->rate), &override->rate);
+    if (entry->value->has_concurrent_case &&
+        (entry->value->rate.len || entry->value->concurrent > MAX_AMOUNT))
+        return arena_printf(arena, "%s: concurrent goes with no rate, and must be below 10^15",
+                            field);
+    override->rate = (struct rate){entry->value->concurrent, .is_concurrent = true};
+    const char *problem = entry->value->has_concurrent_case
+                              ? NULL
+                              : rate_parse(arena, from_wire(entry->value->rate), &override->rate);
     if (problem)
         return arena_printf(arena, "%s: bad rate %s: %s", field,
                             quoted(arena, from_wire(entry->value->rate)), problem);
@@ -208,7 +215,12 @@ Account *account_describe(struct arena *arena, const struct account *account)
             MESSAGE_ADD(arena, message, limits, DESCRIPTOR_OF(account__limits_entry));
         entry->key = to_wire(override->limit);
         entry->value = message_new(arena, &DESCRIPTOR_OF(override));
-        entry->value->rate = to_wire(rate_format(arena, &override->rate));
+        if (override->rate.is_concurrent) {
+            entry->value->has_concurrent_case = RATION__V1__OVERRIDE__HAS_CONCURRENT_CONCURRENT;
+            entry->value->concurrent = override->rate.count;
+        } else {
+            entry->value->rate = to_wire(rate_format(arena, &override->rate));
+        }
         entry->value->burst = override->rate.capacity;
         entry->value->until = optional_time(arena, override->until_ms);
     }

@@ -13,6 +13,8 @@ struct text refusal_cause(const struct decision *decision)
         return TEXT("unauthenticated");
     case OUTCOME(UNAVAILABLE):
         return TEXT("unavailable");
+    case OUTCOME(RATE_LIMITED):
+        return TEXT("open_receipts");
     default:
         return TEXT("invalid_call");
     }

@@ -66,6 +66,14 @@ static bool misses_a_unit(const struct decision *decision)
     return !decision->match_count;
 }
 
+void tally_unit(struct tally *tally, const struct policy *policy, struct text unit)
+{
+    if (map_find(&policy->units, unit) || text_is(unit, REQUESTS_UNIT))
+        return;
+    tally_event(tally, EVENT_UNKNOWN_UNIT);
+    log_warning("a call has a cost in the unit \"%.*s\", which no limit counts", TEXT_ARG(unit));
+}
+
 static void note_surprises(struct tally *tally, const struct decision *decision)
 {
     const Call *call = decision->call;
@@ -74,14 +82,8 @@ static void note_surprises(struct tally *tally, const struct decision *decision)
         log_warning("a call names the plan \"%.*s\", which the policy does not declare",
                     TEXT_ARG(decision->caller.terms.unknown_plan));
     }
-    for (size_t i = 0; i < call->n_cost; i++) {
-        struct text unit = from_wire(call->cost[i]->key);
-        if (map_find(&decision->policy->units, unit) || text_is(unit, REQUESTS_UNIT))
-            continue;
-        tally_event(tally, EVENT_UNKNOWN_UNIT);
-        log_warning("a call has a cost in the unit \"%.*s\", which no limit counts",
-                    TEXT_ARG(unit));
-    }
+    for (size_t i = 0; i < call->n_cost; i++)
+        tally_unit(tally, decision->policy, from_wire(call->cost[i]->key));
     if (decision_traits(decision)->is_correction && misses_a_unit(decision)) {
         tally_event(tally, EVENT_UNMATCHED_SETTLEMENT);
         log_warning("a Charge or Refund touched no limit for a unit of its cost; %s",
@@ -93,6 +95,9 @@ static void note_surprises(struct tally *tally, const struct decision *decision)
     if (decision_traits(decision)->gives_back && call->charged_at_ms &&
         call->charged_at_ms <= decision->now.wall_ms / 1000)
         log_warning("a Refund gave nothing back; its charged_at_ms seems to be in seconds");
+    if (decision->gate_outcome == OUTCOME(RATE_LIMITED))
+        log_warning("refused a call of \"%.*s\": %s", TEXT_ARG(decision->caller.holder),
+                    decision->gate_reason);
     if (decision->answer && !decision->has_room_for_answer) {
         tally_event(tally, EVENT_ANSWER_NOT_KEPT);
         log_warning("no memory is left to remember answers, so a retry may be charged again; "

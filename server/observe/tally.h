@@ -15,6 +15,9 @@ enum event {
     EVENT_DEGRADED,
     EVENT_SHED,
     EVENT_CANCELLED,
+    EVENT_SETTLED,
+    EVENT_ALREADY_SETTLED,
+    EVENT_UNKNOWN_RECEIPT,
     EVENT_COUNT,
 };
 
@@ -61,7 +64,8 @@ void tally_free(struct tally *tally);
 
 void tally_event(struct tally *tally, enum event event);
 void tally_events(struct tally *tally, enum event event, uint64_t count);
-/* Also logs what in it an operator should fix. */
+/* These two also log what an operator should fix. */
+void tally_unit(struct tally *tally, const struct policy *policy, struct text unit);
 void tally_decision(struct tally *tally, const struct decision *decision);
 void tally_latency(struct tally *tally, enum protocol protocol, uint64_t latency_ns,
                    uint64_t calls);

@@ -17,6 +17,13 @@ bool limit_counts_by(const struct limit *limit, enum part_kind kind)
 
 const char *limit_check_rate(const struct limit *limit, const struct rate *rate, bool has_burst)
 {
+    if (limit->algorithm == &concurrency)
+        return (rate->is_concurrent || rate->is_unlimited) && !has_burst
+                   ? NULL
+                   : "it counts requests in flight, so it takes `concurrent: N` or unlimited, and "
+                     "no rate or burst";
+    if (rate->is_concurrent)
+        return "it has a rate, so it takes one such as 120/minute, not `concurrent`";
     if (has_burst && limit->algorithm->is_window)
         return "only a token bucket has a burst, and this limit is a window";
     if (rate->calendar == CALENDAR_MONTH && limit->algorithm != &fixed_window)
@@ -53,6 +60,8 @@ struct rate limit_overridden_rate(const struct limit *limit, const struct overri
 {
     struct rate rate = override->rate;
     rate.zone = limit->rate.zone;
+    if (rate.is_concurrent)
+        rate.period_ms = limit->settle_within_ms;
     if (!rate.capacity && rate.count)
         rate.capacity = limit->declares_burst ? scaled_burst(&limit->rate, &rate) : rate.count;
     return rate;

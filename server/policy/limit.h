@@ -73,6 +73,8 @@ struct limit {
     bool declares_burst;
     struct text unit;
     bool counts_requests;
+    uint64_t settle_within_ms; /* 0 if it gives no receipts */
+    struct text identity_key;  /* the bytes of `identity` */
 
     struct part *parts; /* sorted */
     size_t part_count;

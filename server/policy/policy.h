@@ -85,6 +85,8 @@ struct policy {
     struct limit *limits; /* in the file's order */
     size_t limit_count;
     struct map limits_by_name;
+    struct map limits_by_identity; /* each one's `identity_key` */
+    bool gives_receipts;
     const struct limit **unrouted_limits; /* those with no `routes` */
     size_t unrouted_count;
     struct map units;

@@ -97,6 +97,14 @@ static const char *parse_period(struct arena *arena, struct text text, struct ra
     return NULL;
 }
 
+const char *length_parse(struct arena *arena, struct text text, uint64_t *length_ms)
+{
+    struct rate rate = {0};
+    bool is_fine = !parse_period(arena, text, &rate);
+    *length_ms = rate.period_ms;
+    return is_fine ? NULL : "write a whole number and a unit, such as 90s, 10m or 1h";
+}
+
 const char *rate_parse(struct arena *arena, struct text text, struct rate *rate)
 {
     *rate = (struct rate){.is_unlimited = text_equal_folded(text_trim(text), TEXT("unlimited"))};
@@ -105,7 +113,8 @@ const char *rate_parse(struct arena *arena, struct text text, struct rate *rate)
     if (text.size && text_has(TEXT(LETTERS), text.data[0]))
         return EXPECTED;
     const char *problem = take_amount(&text, &rate->count);
-    if (problem)
+    rate->is_concurrent = text_equal_folded(text_trim(text), TEXT("concurrent"));
+    if (problem || rate->is_concurrent)
         return problem;
     static const char *const nouns[] = {"requests", "request", "reqs", "req", "calls", "r"};
     for (size_t i = 0; i < COUNT_OF(nouns) && !text_take_prefix_folded(&text, nouns[i]); i++)
@@ -120,6 +129,8 @@ struct text rate_format(struct arena *arena, const struct rate *rate)
 {
     if (rate->is_unlimited)
         return TEXT("unlimited");
+    if (rate->is_concurrent)
+        return text_of(arena_printf(arena, "%lu concurrent", rate->count));
     for (const struct unit *unit = units;; unit++) {
         uint64_t multiple = rate->period_ms / unit->length_ms;
         if (rate->period_ms == unit->length_ms && rate->calendar == unit->calendar)

@@ -7,7 +7,10 @@
 /* A whole number up to MAX_AMOUNT, such as 1_000. */
 const char *amount_parse(struct text text, uint64_t *amount);
 
-/* "unlimited", or such as "120/minute". Leaves the capacity at 0. */
+/* Such as "90s" or "1h". */
+const char *length_parse(struct arena *arena, struct text text, uint64_t *length_ms);
+
+/* "unlimited", or such as "120/minute" or "5 concurrent". Leaves the capacity at 0. */
 const char *rate_parse(struct arena *arena, struct text text, struct rate *rate);
 
 /* In a form that rate_parse reads back. */

@@ -12,15 +12,19 @@ struct key_place {
 static void read_override(struct reader *reader, const struct entry *entry, enum account_kind kind,
                           struct override *override)
 {
-    const struct node *rate = entry->value, *burst = NULL, *until = NULL;
+    const struct node *rate = entry->value, *concurrent = NULL, *burst = NULL, *until = NULL;
     if (entry->value->kind == NODE_MAP)
-        read_fields(
-            reader, entry->value, "an override",
-            (const struct field[]){{"rate", &rate}, {"burst", &burst}, {"until", &until}, {0}});
-    if (!rate)
-        COMPLAIN(reader, entry->key, "the override of %s needs a `rate`",
+        read_fields(reader, entry->value, "an override",
+                    (const struct field[]){{"rate", &rate},
+                                           {"concurrent", &concurrent},
+                                           {"burst", &burst},
+                                           {"until", &until},
+                                           {0}});
+    if (!rate == !concurrent)
+        COMPLAIN(reader, entry->key, "the override of %s needs a `rate` or else `concurrent`",
                  QUOTE(reader, entry->key));
-    read_rate(reader, rate, &override->rate);
+    bool is_read = read_rate(reader, rate, &override->rate) ||
+                   read_concurrent(reader, concurrent, &override->rate);
     read_amount(reader, burst, 1, MAX_AMOUNT, &override->rate.capacity);
     read_time(reader, until, &override->until_ms);
 
@@ -30,7 +34,7 @@ static void read_override(struct reader *reader, const struct entry *entry, enum
         return;
     override->limit = limit->name;
     const char *problem = limit_check_override(limit, override, kind);
-    if (problem)
+    if (problem && (is_read || limit->algorithm != &concurrency || rate))
         COMPLAIN(reader, entry->key, "cannot override %s: %s", QUOTE(reader, entry->key), problem);
 }
 

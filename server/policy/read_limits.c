@@ -4,13 +4,16 @@
 #include "base/hash.h"
 #include "base/memory.h"
 #include "base/suggest.h"
+#include "base/timestamp.h"
 #include "policy/zone.h"
 
 #include <stdlib.h>
 
+#define USUAL_SLOT_MS (5 * MINUTE_MS)
+
 struct limit_nodes {
     const struct node *rate, *algorithm, *burst, *per, *callers, *routes, *except, *when, *unless,
-        *unit, *costs, *timezone, *shadow, *hidden, *headers;
+        *unit, *costs, *timezone, *shadow, *hidden, *headers, *concurrent, *settle_within;
 };
 
 struct folded_name {
@@ -27,7 +30,7 @@ static void read_algorithm(struct reader *reader, const struct limit_nodes *node
                            struct limit *limit)
 {
     const char *names[COUNT_OF(algorithms) + 1] = {0};
-    for (size_t i = 0; i < COUNT_OF(algorithms); i++)
+    for (size_t i = 0; algorithms[i] != &concurrency; i++)
         names[i] = algorithms[i]->name;
     int index = read_choice(reader, nodes->algorithm, "algorithm", names, NULL);
     if (index >= 0)
@@ -86,6 +89,38 @@ static void read_numbers(struct reader *reader, const struct limit_nodes *nodes,
                                     text_equal_folded(limit->unit, TEXT(REQUESTS_UNIT))))
         COMPLAIN(reader, nodes->unit, "write this unit as `" REQUESTS_UNIT "`, or leave it out");
     map_put(&reader->policy->units, &limit->unit);
+}
+
+static void read_settle_within(struct reader *reader, const struct limit_nodes *nodes,
+                               struct limit *limit)
+{
+    uint64_t *length_ms = &limit->settle_within_ms;
+    *length_ms = nodes->concurrent ? USUAL_SLOT_MS : 0;
+    if (read_length(reader, nodes->settle_within, length_ms) &&
+        (*length_ms < SECOND_MS || *length_ms > MAX_SETTLE_DAYS * DAY_MS))
+        COMPLAIN(reader, nodes->settle_within, "`settle_within` must be from 1s to %dd",
+                 MAX_SETTLE_DAYS);
+    reader->policy->gives_receipts |= *length_ms > 0;
+}
+
+static void read_slots(struct reader *reader, const struct limit_nodes *nodes, struct limit *limit)
+{
+    const struct {
+        const char *name;
+        const struct node *node;
+    } misfits[] = {{"rate", nodes->rate}, {"burst", nodes->burst}, {"algorithm", nodes->algorithm},
+                   {"unit", nodes->unit}, {"costs", nodes->costs}, {"timezone", nodes->timezone}};
+    for (size_t i = 0; i < COUNT_OF(misfits); i++)
+        if (misfits[i].node)
+            COMPLAIN(reader, misfits[i].node,
+                     "`concurrent` counts requests in flight, and goes with no `%s`; put that in a "
+                     "limit of its own",
+                     misfits[i].name);
+    read_concurrent(reader, nodes->concurrent, &limit->rate);
+    limit->rate.capacity = limit->rate.count;
+    limit->rate.period_ms = limit->settle_within_ms;
+    limit->algorithm = &concurrency;
+    limit->unit = TEXT(REQUESTS_UNIT);
 }
 
 /* False if one of its `routes` is wrong. */
@@ -304,6 +339,8 @@ static void read_limit(struct reader *reader, const struct entry *entry, struct 
         read_fields(reader, entry->value, "a limit",
                     (const struct field[]){
                         {"rate", &nodes.rate},
+                        {"concurrent", &nodes.concurrent},
+                        {"settle_within", &nodes.settle_within},
                         {"algorithm", &nodes.algorithm},
                         {"burst", &nodes.burst},
                         {"per", &nodes.per},
@@ -320,11 +357,13 @@ static void read_limit(struct reader *reader, const struct entry *entry, struct 
                         {"headers", &nodes.headers},
                         {0},
                     });
-    if (!nodes.rate)
-        COMPLAIN(reader, entry->key, "the limit %s needs a `rate`, such as 120/minute",
+    if (!nodes.rate && !nodes.concurrent)
+        COMPLAIN(reader, entry->key,
+                 "the limit %s needs a `rate`, such as 120/minute, or `concurrent`",
                  QUOTE(reader, entry->key));
 
-    read_numbers(reader, &nodes, limit);
+    read_settle_within(reader, &nodes, limit);
+    (nodes.concurrent ? read_slots : read_numbers)(reader, &nodes, limit);
     bool has_good_routes = read_limit_routes(reader, &nodes, limit);
     read_per(reader, nodes.per, has_good_routes, limit);
     read_callers(reader, nodes.callers, limit);
@@ -335,6 +374,7 @@ static void read_limit(struct reader *reader, const struct entry *entry, struct 
     read_bool(reader, nodes.hidden, &limit->is_hidden);
     read_extra_headers(reader, nodes.headers, limit);
     limit->identity = identity_of(limit);
+    limit->identity_key = (struct text){(const char *)&limit->identity, sizeof limit->identity};
 }
 
 void read_limits(struct reader *reader, const struct node *node)
@@ -346,12 +386,14 @@ void read_limits(struct reader *reader, const struct node *node)
         COMPLAIN(reader, entries[MAX_LIMITS].key, "the policy has more than %d limits", MAX_LIMITS);
         policy->limit_count = MAX_LIMITS;
     }
+    policy->limits_by_identity.arena = reader->arena;
     policy->limits = ARENA_NEW(reader->arena, struct limit, policy->limit_count);
     for (size_t i = 0; i < policy->limit_count; i++) {
         struct limit *limit = &policy->limits[i];
         limit->index = i;
         read_limit(reader, &entries[i], limit);
         map_put(&policy->limits_by_name, limit);
+        map_put(&policy->limits_by_identity, &limit->identity_key);
         if (!limit->route_count)
             *ARENA_PUSH(reader->arena, policy->unrouted_limits, policy->unrouted_count) = limit;
     }

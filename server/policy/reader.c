@@ -191,6 +191,21 @@ bool read_rate(struct reader *reader, const struct node *node, struct rate *rate
     return true;
 }
 
+bool read_concurrent(struct reader *reader, const struct node *node, struct rate *rate)
+{
+    if (node && node->kind == NODE_TEXT && text_equal_folded(node->text, TEXT("unlimited")))
+        return rate->is_unlimited = true;
+    rate->is_concurrent |= node != NULL;
+    return read_amount(reader, node, 0, MAX_AMOUNT, &rate->count);
+}
+
+bool read_length(struct reader *reader, const struct node *node, uint64_t *length_ms)
+{
+    struct text text;
+    return read_text(reader, node, "a length of time such as 10m", &text) &&
+           is_fine(reader, node, "length", length_parse(reader->scratch, text, length_ms));
+}
+
 bool read_time(struct reader *reader, const struct node *node, uint64_t *time_ms)
 {
     struct text text;

@@ -42,6 +42,9 @@ bool read_bool(struct reader *reader, const struct node *node, bool *value);
 bool read_amount(struct reader *reader, const struct node *node, uint64_t least, uint64_t most,
                  uint64_t *amount);
 bool read_rate(struct reader *reader, const struct node *node, struct rate *rate);
+/* A number of slots, or unlimited. */
+bool read_concurrent(struct reader *reader, const struct node *node, struct rate *rate);
+bool read_length(struct reader *reader, const struct node *node, uint64_t *length_ms);
 bool read_time(struct reader *reader, const struct node *node, uint64_t *time_ms);
 bool read_header_name(struct reader *reader, const struct node *node, struct text *name);
 

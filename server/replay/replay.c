@@ -39,7 +39,7 @@ struct replay {
     struct buffer out;
 };
 
-static void print_line(struct replay *replay, const Decision *reply, const char *problem)
+static void print_line(struct replay *replay, const void *reply, const char *problem)
 {
     replay->out.size = 0;
     if (problem)
@@ -96,6 +96,20 @@ static void decide(struct replay *replay, struct trace *trace)
     }
 }
 
+static void settle(struct replay *replay, struct trace *trace)
+{
+    for (size_t i = 0; i < replay->simulation_count; i++) {
+        const struct settlement *settlement =
+            simulation_settle(&replay->simulations[i], &trace->arena, &trace->step);
+        if (settlement->problem) {
+            note_unread(replay, trace, settlement->problem);
+            return;
+        }
+        if (!replay->summary)
+            print_line(replay, &settlement->reply, NULL);
+    }
+}
+
 static bool asks_for_address(const struct policy *policy)
 {
     for (const struct limit *limit = policy->limits; limit < policy->limits + policy->limit_count;
@@ -110,9 +124,12 @@ static void note_what_logs_lack(const struct policy *policy)
 {
     for (const struct limit *limit = policy->limits; limit < policy->limits + policy->limit_count;
          limit++)
-        if (limit_counts_by(limit, PER_ATTRIBUTE) ||
-            (limit->when && limit->when->attribute_count) ||
-            (limit->unless && limit->unless->attribute_count) || !limit->counts_requests)
+        if (limit->algorithm == &concurrency)
+            log_warning("a log does not say how long requests ran, so the limit %s refuses none",
+                        limit->name.data);
+        else if (limit_counts_by(limit, PER_ATTRIBUTE) ||
+                 (limit->when && limit->when->attribute_count) ||
+                 (limit->unless && limit->unless->attribute_count) || !limit->counts_requests)
             log_warning("a log has no attributes or costs, so the limit %s sees only those that "
                         "keys and the policy give",
                         limit->name.data);
@@ -149,7 +166,7 @@ static bool replay_lines(struct replay *replay)
         else if (trace->step.policy.size)
             has_reloaded_all &= reload(replay, trace);
         else
-            decide(replay, trace);
+            (trace->step.settlement ? settle : decide)(replay, trace);
     }
     if (replay->unread_count)
         log_error("%lu of %lu lines could not be read", replay->unread_count, replay->line_count);
@@ -223,6 +240,7 @@ const struct command replay_command = {
         "Caddy,\n"
         "Traefik or Envoy, or JSON Lines such as\n"
         "  {\"at_ms\":0,\"consume\":{\"holder\":\"alice\"}}     (or check, charge, refund)\n"
+        "  {\"at_ms\":0,\"settle\":{\"receipt\":\"r1\"}}        (the request_id of a consume)\n"
         "  {\"at_ms\":0,\"policy\":\"next.yaml\"}             (a reload)\n"
         "Files are merged by time. Each call prints its decision as one line of JSON. A line\n"
         "that cannot be read is reported by its number, and makes the exit code 1.\n\n"

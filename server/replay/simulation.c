@@ -4,8 +4,15 @@
 #include "manage/transfer.h"
 
 #include <sodium.h>
+#include <stdlib.h>
 
 #define CALLS_PER_EXPIRED_SHARD 1024
+
+struct named_receipt {
+    struct text request_id;
+    struct counter_key key;
+    char bytes[];
+};
 
 void simulation_init(struct simulation *simulation, struct policy *policy)
 {
@@ -22,6 +29,10 @@ void simulation_init(struct simulation *simulation, struct policy *policy)
 
 void simulation_free(struct simulation *simulation)
 {
+    size_t cursor = 0;
+    for (void *receipt; (receipt = map_next(&simulation->receipts, &cursor));)
+        free(receipt);
+    map_free(&simulation->receipts);
     store_close(simulation->decider.session);
     decider_free(&simulation->decider);
     registry_free(&simulation->registry);
@@ -61,6 +72,51 @@ static void read_logged_keys(struct arena *arena, const struct forward_auth *set
         call->api_key.len = 0;
 }
 
+static void ignore_result(struct settlement *settlement)
+{
+    (void)settlement;
+}
+
+static const struct settlement *settle(struct simulation *simulation, struct arena *arena,
+                                       const Settlement *request)
+{
+    struct settlement *settlement = arena_alloc(arena, sizeof *settlement);
+    *settlement = (struct settlement){&simulation->decider, arena, request, .done = ignore_result};
+    settlement_start(settlement);
+    decider_flush(&simulation->decider);
+    return settlement;
+}
+
+const struct settlement *simulation_settle(struct simulation *simulation, struct arena *arena,
+                                           const struct trace_step *step)
+{
+    simulation_advance(simulation, step->at_ms);
+    const struct named_receipt *named =
+        map_find(&simulation->receipts, from_wire(step->settlement->receipt));
+    Settlement *request = message_clone(arena, step->settlement);
+    if (named)
+        request->receipt =
+            to_wire(receipt_format(arena, simulation->decider.session->store, &named->key));
+    return settle(simulation, arena, request);
+}
+
+/* A log does not say how long a request ran, so it ends at once. */
+static void note_receipt(struct simulation *simulation, const struct trace_step *step,
+                         const struct decision *decision)
+{
+    struct text id = from_wire(decision->call->request_id);
+    if (step->request) {
+        Settlement end = RATION__V1__SETTLEMENT__INIT;
+        end.receipt = decision->reply.receipt;
+        settle(simulation, decision->arena, &end);
+    } else if (id.size) {
+        struct named_receipt *named = must(malloc(sizeof *named + id.size));
+        *named = (struct named_receipt){{named->bytes, id.size}, *decision->receipt_key};
+        text_put(named->bytes, id);
+        free(map_put(&simulation->receipts, named));
+    }
+}
+
 const struct decision *simulation_decide(struct simulation *simulation, struct arena *arena,
                                          const struct trace_step *step)
 {
@@ -80,5 +136,7 @@ const struct decision *simulation_decide(struct simulation *simulation, struct a
     }
     decision_start(decision, step->problem);
     decider_flush(&simulation->decider);
+    if (decision->receipt_key)
+        note_receipt(simulation, step, decision);
     return decision;
 }

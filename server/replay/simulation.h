@@ -13,6 +13,7 @@ struct simulation {
     struct local_store local;
     struct decider decider;
     uint64_t call_count;
+    struct map receipts; /* by the request id of their Consume */
 };
 
 /* Takes over the policy. It may not move after this. */
@@ -28,3 +29,6 @@ void simulation_advance(struct simulation *simulation, uint64_t at_ms);
 /* The finished decision lives in `arena`. */
 const struct decision *simulation_decide(struct simulation *simulation, struct arena *arena,
                                          const struct trace_step *step);
+/* The same. It names its receipt by the request id of the Consume. */
+const struct settlement *simulation_settle(struct simulation *simulation, struct arena *arena,
+                                           const struct trace_step *step);

@@ -5,7 +5,7 @@
 #include "replay/access_log.h"
 #include "wire/json.h"
 
-#define EXPECTED "a line has at_ms and one of consume, check, charge, refund and policy"
+#define EXPECTED "a line has at_ms and one of consume, check, charge, refund, settle and policy"
 
 static const char *read_member(struct arena *arena, const char *key, json_t *value,
                                struct trace_step *step)
@@ -13,6 +13,11 @@ static const char *read_member(struct arena *arena, const char *key, json_t *val
     if (strcmp(key, "policy") == 0) {
         step->policy = arena_copy(arena, text_of(json_string_value(value)));
         return step->policy.size ? NULL : "policy: expected the name of a file";
+    }
+    if (strcmp(key, "settle") == 0) {
+        step->settlement =
+            json_to_message(arena, &ration__v1__settlement__descriptor, value, &step->problem);
+        return NULL;
     }
     for (enum action action = 0; action < ACTION_COUNT; action++) {
         if (strcmp(key, action_traits[action].name) == 0) {

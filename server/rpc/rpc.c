@@ -145,3 +145,34 @@ struct decision *rpc_new_decision(struct rpc *rpc, const Call *call, enum action
     assert(rpc->lease);
     return decision;
 }
+
+struct settling {
+    struct settlement settlement;
+    void (*done)(struct rpc *rpc, const Settled *reply);
+};
+
+static void finish_settling(struct settlement *settlement)
+{
+    struct rpc *rpc = settlement->context;
+    engine_observe_settlement(rpc->engine, settlement);
+    if (settlement->problem)
+        rpc_fail(rpc, RPC_INVALID_ARGUMENT, "%s", settlement->problem);
+    else if (settlement->failure)
+        rpc_fail(rpc, RPC_UNAVAILABLE, "%s", settlement->failure);
+    else
+        CONTAINER_OF(settlement, struct settling, settlement)->done(rpc, &settlement->reply);
+}
+
+void rpc_settle(struct rpc *rpc, const Settlement *request,
+                void (*done)(struct rpc *rpc, const Settled *reply))
+{
+    if (engine_sheds(rpc->engine, 1)) {
+        rpc_fail(rpc, RPC_UNAVAILABLE, OVERLOADED);
+        return;
+    }
+    struct settling *settling = arena_alloc(&rpc->arena, sizeof *settling);
+    *settling = (struct settling){{&rpc->engine->decider, &rpc->arena, request, finish_settling,
+                                   rpc, .patience = &rpc->patience},
+                                  done};
+    settlement_start(&settling->settlement);
+}

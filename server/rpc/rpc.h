@@ -105,3 +105,7 @@ void rpc_write_error(struct buffer *out, enum rpc_code code, const char *message
 /* A decision on this RPC's engine and arena, ready to start. */
 struct decision *rpc_new_decision(struct rpc *rpc, const Call *call, enum action action,
                                   void (*done)(struct decision *decision), void *context);
+
+/* Settles, and then either calls `done` or fails the RPC. */
+void rpc_settle(struct rpc *rpc, const Settlement *request,
+                void (*done)(struct rpc *rpc, const Settled *reply));

@@ -22,6 +22,7 @@ void engine_close(struct engine *engine)
     engine_flush(engine);
     store_close(engine->decider.session);
     engine->decider.session = NULL;
+    settlements_resume(&engine->decider);
     engine_flush(engine);
 }
 
@@ -81,6 +82,21 @@ void engine_observe(struct engine *engine, const struct decision *decision)
             sharers_note(&engine->service->sharers, decision, &decision->matches[i]);
         }
     }
+}
+
+void engine_observe_settlement(struct engine *engine, const struct settlement *settlement)
+{
+    static const enum event events[] = {
+        [SETTLED_AS(SETTLED)] = EVENT_SETTLED,
+        [SETTLED_AS(ALREADY_SETTLED)] = EVENT_ALREADY_SETTLED,
+        [SETTLED_AS(UNKNOWN_RECEIPT)] = EVENT_UNKNOWN_RECEIPT,
+    };
+    if (settlement->problem || settlement->failure)
+        return;
+    tally_event(&engine->tally, events[settlement->reply.result]);
+    for (size_t i = 0; i < settlement->request->n_cost; i++)
+        tally_unit(&engine->tally, settlement->policy,
+                   from_wire(settlement->request->cost[i]->key));
 }
 
 const char *engine_check_access(struct engine *engine, enum access access, struct text token,

@@ -1,6 +1,7 @@
 /* What one thread answers requests with. */
 #pragma once
 
+#include "decide/settlement.h"
 #include "observe/tally.h"
 #include "service/service.h"
 
@@ -37,6 +38,7 @@ void lease_release(struct lease *lease);
 bool engine_sheds(struct engine *engine, size_t call_count);
 /* Counts a finished decision. */
 void engine_observe(struct engine *engine, const struct decision *decision);
+void engine_observe_settlement(struct engine *engine, const struct settlement *settlement);
 
 /* Returns why the request may not come in, or NULL. */
 const char *engine_check_access(struct engine *engine, enum access access, struct text token,

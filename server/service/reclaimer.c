@@ -38,8 +38,8 @@ static void clear_removed_limits(struct reclaimer *reclaimer)
 
 static void clear_owners(struct reclaimer *reclaimer, struct text owners)
 {
-    struct purge purge;
-    memset(purge.limits, true, LIMIT_TAGS);
+    struct purge purge = {0};
+    memset(purge.limits + 1, true, LIMIT_TAGS - 1);
     while (take_integer(&owners, OWNER_BYTES, &purge.owner))
         if (!remove_counters(reclaimer->store, &purge, "a deleted account"))
             reclaimer_add_owner(reclaimer, purge.owner);

@@ -4,6 +4,8 @@ const struct pool_traits pool_traits[POOL_COUNT] = {
     [POOL_SHARED] = {"shared", 0, false},
     [POOL_HOLDER] = {"holder", 10, false},
     [POOL_STRANGER] = {"stranger", 2, false},
+    [POOL_RECEIPT] = {"receipt", 4, true},
+    [POOL_CLOSED_RECEIPT] = {"closed_receipt", 1, true},
     [POOL_OVERFLOW] = {"overflow", 1, false},
     [POOL_ANSWER] = {"answer", 2, false},
     [POOL_CORRECTION] = {"correction", 1, false},
@@ -26,4 +28,7 @@ const struct class_traits class_traits[COUNTER_CLASSES] = {
     [COUNTER_CORRECTION] = {ROLE_ANSWER, AREA_COUNTERS, POOL_CORRECTION, false},
     [COUNTER_BRIEF_ANSWER] = {ROLE_ANSWER, AREA_BRIEF, POOL_BRIEF_ANSWER, false},
     [COUNTER_BRIEF_CORRECTION] = {ROLE_ANSWER, AREA_BRIEF, POOL_BRIEF_CORRECTION, false},
+    [COUNTER_HOLDERS_RECEIPT] = {ROLE_RECEIPT, AREA_COUNTERS, POOL_RECEIPT, true},
+    [COUNTER_STRANGERS_RECEIPT] = {ROLE_RECEIPT, AREA_COUNTERS, POOL_STRANGER, true},
+    [COUNTER_CLOSED_RECEIPT] = {ROLE_RECEIPT, AREA_COUNTERS, POOL_CLOSED_RECEIPT, false},
 };

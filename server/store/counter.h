@@ -13,6 +13,7 @@ struct counter_key {
 enum cell_role {
     ROLE_COUNTER, /* an algorithm's state */
     ROLE_ANSWER,  /* remembered for an idempotency key, and written once */
+    ROLE_RECEIPT, /* see decide/receipt.h */
     ROLE_RECORD,  /* has a name, and lasts until it is removed; see store/named_record.h */
     ROLE_EVENT,   /* made by transaction_add_event, and waits to be listed and removed */
 };
@@ -31,7 +32,9 @@ enum memory_pool {
     POOL_SHARED, /* the policy bounds their number */
     POOL_HOLDER,
     POOL_STRANGER,
-    POOL_OVERFLOW,
+    POOL_RECEIPT,
+    POOL_OVERFLOW, /* the last whose values have owners */
+    POOL_CLOSED_RECEIPT,
     POOL_ANSWER,
     POOL_CORRECTION,
     POOL_BRIEF_ANSWER,
@@ -64,6 +67,10 @@ enum counter_class {
     COUNTER_CORRECTION,
     COUNTER_BRIEF_ANSWER,
     COUNTER_BRIEF_CORRECTION,
+    COUNTER_HOLDERS_RECEIPT,
+    COUNTER_STRANGERS_RECEIPT,
+    COUNTER_CLOSED_RECEIPT, /* or one that nobody is expected to settle; the only class that a value
+                               moves to */
     COUNTER_CLASSES,
 };
 
@@ -75,6 +82,9 @@ struct class_traits {
 };
 
 extern const struct class_traits class_traits[COUNTER_CLASSES];
+
+/* The size of a closed receipt's state, which never changes again. */
+#define CLOSED_RECEIPT_BYTES 1
 
 #define LIMIT_TAGS 1024
 #define OWNER_BYTES 5

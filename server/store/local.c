@@ -221,6 +221,14 @@ static bool knows(struct store_session *session, const struct cell *cell)
     return is_there;
 }
 
+static struct state peek(struct store_session *session, const struct cell *cell,
+                         struct arena *arena)
+{
+    return state_at(
+        counters_copy(counters_of(session->store), &cell->key, cell->label.class, arena),
+        store_now(session).steady_ms);
+}
+
 static bool is_large_owner(struct store *store, const struct label *label)
 {
     return usage_is_large_owner(&counters_of(store)->usage, label);
@@ -258,8 +266,8 @@ void local_store_init(struct local_store *local, uint64_t max_bytes, const struc
                       const unsigned char *secret)
 {
     static const struct store_methods methods = {
-        open_session,    close_session, submit, flush,          list,
-        describe_memory, find_sharing,  knows,  is_large_owner, purge_counters};
+        open_session, close_session, submit, flush,          list,          describe_memory,
+        find_sharing, knows,         peek,   is_large_owner, purge_counters};
     *local = (struct local_store){{&methods, clock, .secret = secret},
                                   .counters = counters_create(max_bytes)};
 }

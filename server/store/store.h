@@ -53,6 +53,9 @@ struct store_methods {
     enum sharing (*sharing)(struct store *store, const struct label *label);
     /* Whether it is known to be there, which it may be even if not. */
     bool (*knows)(struct store_session *session, const struct cell *cell);
+    /* A copy of its state as it was last seen, without waiting. It may be stale, or missing. */
+    struct state (*peek)(struct store_session *session, const struct cell *cell,
+                         struct arena *arena);
     /* Whether its owner takes a good part of the memory. */
     bool (*is_large_owner)(struct store *store, const struct label *label);
     /* For a session with no loop. Adds to `*count`, and returns why it failed, or NULL. */

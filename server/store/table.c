@@ -264,6 +264,10 @@ struct state table_edit(struct table *table, const struct counter_key *key,
     bool is_found = locate(table, key, &index);
     if (!is_found && !remains)
         return (struct state){0};
+    if (is_found && remains && label->class == COUNTER_CLOSED_RECEIPT) {
+        table_edit(table, key, label, &(struct edit){0}, usage);
+        is_found = locate(table, key, &index);
+    }
     struct slot *slot = is_found ? &slots_of(table)[index] : insert(table, key, index);
     size_t old_size = bytes_of(slot).size;
     if (!is_found) {
@@ -323,6 +327,8 @@ size_t table_remove(struct table *table, uint64_t steady_ms, const struct purge 
         counters[label_traits(&label)->pool]--;
         bytes[label_traits(&label)->pool] -= cost;
         usage_add_to_owner(usage, &label, -cost);
+        if (label_traits(&label)->role == ROLE_RECEIPT && label_traits(&label)->has_owner)
+            usage->lapsed_receipts++;
         free(outside_of(slot).bytes);
         slot->size = 0;
         table->count--;

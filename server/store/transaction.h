@@ -62,6 +62,7 @@ struct transaction {
     void (*done)(struct transaction *transaction);
     const struct patience *patience; /* may be NULL */
     bool needs_certainty;            /* it fails, rather than run in doubt */
+    bool is_repeatable; /* its caller may send it again, and then finds that it has run */
 
     /* Given by the store: the first to `apply`, and both to `done`. */
     struct doubt doubt;

@@ -120,7 +120,7 @@ static bool is_too_much(int64_t bytes, struct room room, int64_t short_from_eigh
 static bool takes_too_much(const struct usage *usage, const struct label *label, struct room room)
 {
     return is_too_much(usage_owner_bytes(usage, label), room, 6) ||
-           (label->class == COUNTER_NETWORKS_VALUE &&
+           (label_traits(label)->pool == POOL_STRANGER &&
             is_too_much(load(bucket_of(usage, POOL_STRANGER, label->owner, true)), room, 7));
 }
 

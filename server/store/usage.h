@@ -12,6 +12,7 @@
 struct usage {
     _Atomic int64_t counters[POOL_COUNT];
     _Atomic int64_t bytes[POOL_COUNT];
+    _Atomic uint64_t lapsed_receipts;
     uint64_t max_bytes;
     int64_t share_bytes[POOL_COUNT];
     /* By pool, then by each part of the owner. Owners that meet in a bucket seem larger, never

@@ -39,6 +39,7 @@ CASES = {
 JOBS = {
     "policies": variants.time_policies,
     "directory": variants.time_directories,
+    "receipts": variants.time_receipts,
     "large": scale.time_ten_million,
     "threads": scale.time_threads,
     "idle": scale.time_idle,

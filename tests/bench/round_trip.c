@@ -1,5 +1,5 @@
 /* Times the clients: libration's blocking calls, or DEPTH at a time from an event loop; or hiredis
- * running the yardstick, one call at a time.
+ * running the yardstick, one call at a time. From the loop, a call that gets a receipt is then settled.
  *
  *     round_trip PORT CALLS HOLDERS DEPTH [SCRIPT_SHA]
  */
@@ -36,9 +36,19 @@ static const char *next_holder(void)
     return name;
 }
 
-static void count_answer(void *context, const struct ration_decision *decisions, size_t count)
+static void count_settled(void *context, enum ration_error error, enum ration_settled result)
 {
-    (void)context, (void)count;
+    (void)context, (void)error;
+    allowed += result == RATION_SETTLED;
+    in_flight--;
+}
+
+static void count_answer(void *client, const struct ration_decision *decisions, size_t count)
+{
+    (void)count;
+    struct ration_settlement settlement = {ration_decision_receipt(decisions), &(struct ration_cost){"requests", 2}, 1};
+    if (*settlement.receipt && ration_start_settle(client, &settlement, count_settled, NULL) == RATION_OK)
+        return;
     allowed += decisions->allowed;
     in_flight--;
 }
@@ -49,7 +59,7 @@ static void ask_from_loop(ration_client *client, long calls, long depth)
         for (; calls > 0 && in_flight < depth; calls--)
             in_flight +=
                 ration_start(client, RATION_CONSUME, &(struct ration_call){.holder = next_holder()},
-                             1, count_answer, NULL) == RATION_OK;
+                             1, count_answer, client) == RATION_OK;
         poll(&(struct pollfd){.fd = ration_fd(client), .events = POLLIN}, 1, -1);
         ration_process(client);
     }

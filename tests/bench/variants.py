@@ -97,3 +97,27 @@ def time_directories(bench):
         flush=True,
     )
     return costs[1] <= 1.5 * costs[0]
+
+
+def time_receipts(bench):
+    bucket = "api: {rate: 1/minute, burst: 10000%s}"
+    policies = {
+        "Consume": bucket % "",
+        "Consume and Settle": bucket % ", settle_within: 10m",
+        "Consume and Settle, with a slot too": bucket % "" + ", streams: {concurrent: 9}",
+    }
+    print("Server CPU through libration, with 64 calls in flight")
+    costs = []
+    for title, limits in policies.items():
+        with ExitStack() as stack:
+            server = start_ration(stack, bench.build, bench.folder, None, f"limits: {{{limits}}}")
+            command = [bench.build / "tests/round_trip", server.ports["grpc"], 300_000, HOLDERS, 64]
+            costs.append(median_of([server.measure(command) for _ in range(3)])["cpu_us"])
+            print(f"  {title:<40}{costs[-1]:6.2f} us, {costs[-1] / costs[0]:.1f}x", flush=True)
+            if len(costs) > 1:
+                server.measure(
+                    [bench.build / "tests/load", "batch", server.ports["grpc"], 1, 1, 10_000, HOLDERS, "each"]
+                )
+                open_bytes = server.metric('memory_used_bytes{class="receipt"}')
+                print(f"    a million open receipts take {open_bytes / 2**20:.0f} MiB")
+    return costs[1] <= 2.5 * costs[0]

@@ -3,7 +3,7 @@
  *     client_driver [OPTION=VALUE]...
  *
  * Each line of input is a command: check|consume|charge|refund HOLDER [UNIT AMOUNT], or
- * batch|async|threads|abandon HOLDER COUNT. Each is answered with one line of JSON. */
+ * batch|async|threads|abandon HOLDER COUNT, or settle|settle_async RECEIPT UNIT AMOUNT. Each is answered with one line of JSON. */
 #include <ration.h>
 
 #include <poll.h>
@@ -39,8 +39,8 @@ static void print_decision(const struct ration_decision *decision)
            decision->header_count, strlen(decision->body));
     for (size_t i = 0; i < decision->limit_count; i++)
         printf("%s%lu", i ? "," : "", decision->limits[i].remaining);
-    printf("],\"org\":\"%s\",\"plan\":\"%s\",\"reason\":\"", ration_decision_org(decision),
-           ration_limit_plan(decision, 0));
+    printf("],\"org\":\"%s\",\"plan\":\"%s\",\"receipt\":\"%s\",\"reason\":\"", ration_decision_org(decision),
+           ration_limit_plan(decision, 0), ration_decision_receipt(decision));
     for (const char *at = decision->reason; *at; at++)
         putchar(*at == '"' || *at == '\\' ? '\'' : *at);
     puts("\"}");
@@ -132,6 +132,26 @@ static void run_many(const char *command, struct counts *counts)
            counts->errors);
 }
 
+static void print_settled(void *is_done, enum ration_error error, enum ration_settled result)
+{
+    printf("[%d,%d]\n", error, result);
+    *(bool *)is_done = true;
+}
+
+static void settle(ration_client *client, const struct ration_settlement *settlement, bool is_async)
+{
+    bool is_done = false;
+    enum ration_settled result;
+    if (is_async) {
+        ration_start_settle(client, settlement, print_settled, &is_done);
+    } else {
+        enum ration_error error = ration_settle(client, settlement, &result);
+        print_settled(&is_done, error, result);
+    }
+    while (!is_done && poll(&(struct pollfd){ration_fd(client), POLLIN, 0}, 1, -1) > 0)
+        ration_process(client);
+}
+
 static void run_command(ration_client *client, char *line)
 {
     const char *command = strtok(line, " \n");
@@ -145,6 +165,10 @@ static void run_command(ration_client *client, char *line)
         return;
     }
     struct ration_cost cost = {third, fourth ? strtoull(fourth, NULL, 10) : 0};
+    if (strncmp(command, "settle", strlen("settle")) == 0) {
+        settle(client, &(struct ration_settlement){holder, &cost, 1}, strcmp(command, "settle") != 0);
+        return;
+    }
     struct ration_attribute attributes[] = {ration_host("A.example"), {"via", "driver"}};
     struct ration_call call = {.holder = holder,
                                .costs = &cost,

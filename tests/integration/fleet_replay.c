@@ -23,14 +23,19 @@ static void decide(struct arena *arena, const struct trace_step *step)
     static size_t turn;
     struct store_session *own = simulation.decider.session;
     simulation.decider.session = sessions[turn++ % REPLICAS];
-    const struct decision *decision = simulation_decide(&simulation, arena, step);
-    simulation.decider.session = own;
     struct buffer line = {.arena = arena};
-    if (decision->problem || decision->reply.degraded)
-        rpc_write_error(&line, RPC_INVALID_ARGUMENT,
-                        decision->problem ? decision->problem : "degraded");
+    const struct settlement *settlement =
+        step->settlement ? simulation_settle(&simulation, arena, step) : NULL;
+    const struct decision *decision =
+        settlement ? NULL : simulation_decide(&simulation, arena, step);
+    simulation.decider.session = own;
+    const char *problem = settlement                 ? settlement->problem
+                          : decision->reply.degraded ? "degraded"
+                                                     : decision->problem;
+    if (problem)
+        rpc_write_error(&line, RPC_INVALID_ARGUMENT, problem);
     else
-        json_encode(&line, &decision->reply);
+        json_encode(&line, settlement ? (const void *)&settlement->reply : &decision->reply);
     puts(buffer_string(&line));
 }
 

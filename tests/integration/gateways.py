@@ -1,5 +1,6 @@
 """The snippets in deploy/gateways under the real gateways, in front of a back end that echoes."""
 
+import contextlib
 import http.server
 import json
 import os
@@ -33,19 +34,28 @@ SNIPPETS = {
 
 class Echo(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
+        if self.path == "/silent":
+            self.rfile.read(1)
+            return
         sent = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
         body = json.dumps(
             {"headers": [[name.lower(), value] for name, value in self.headers.items()], "body": sent}
         ).encode()
         self.send_response(403 if self.path == "/own-403" else 200)
-        self.send_header("Content-Length", len(body))
+        self.send_header("Content-Length", len(body) + (self.path == "/stream"))
+        if "X-Answer-Cost" in self.headers:
+            self.send_header("Ration-Cost", self.headers["X-Answer-Cost"])
+            self.send_header("Ration-Receipt", self.headers["Ration-Receipt"])
         if self.path == "/own-headers":
             self.send_header("Access-Control-Allow-Origin", self.headers["Origin"])
             self.send_header("Access-Control-Expose-Headers", "X-Own")
             self.send_header("X-Request-Id", self.headers["X-Request-Id"])
             self.send_header("X-RateLimit-Limit", "999")
         self.end_headers()
-        self.wfile.write(body)
+        with contextlib.suppress(ConnectionError):
+            self.wfile.write(body)
+            if self.path == "/stream":
+                self.rfile.read(1)  # until the gateway hangs up
 
     do_POST = do_OPTIONS = do_GET
 

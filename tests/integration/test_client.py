@@ -66,6 +66,21 @@ def test_every_call_works_on_one_kept_connection(serve, client):
     assert server.metrics()["connections"] == 2  # with the one that asks
 
 
+@pytest.mark.parametrize("command", ["settle", "settle_async"])
+def test_a_receipt_is_settled_once(serve, client, command):
+    server = serve("limits: {streams: {concurrent: 1}, tokens: {rate: 100/hour, unit: tokens}}")
+    ask = client(server.grpc)
+    receipt = ask("consume a tokens 30")["receipt"]
+    assert [ask(f"{command} {each} tokens 5") for each in (receipt, receipt, "r")] == [
+        [OK, 1],
+        [OK, 2],
+        [OK, 3],
+    ]
+    assert ask("check a")["remaining"] == [1, 95]
+    server.stop()
+    assert ask(f"{command} {receipt} tokens 5") == [UNAVAILABLE, 0]
+
+
 def test_a_call_gives_its_host_and_learns_its_org_and_each_limits_plan(serve, client):
     server = serve(
         """

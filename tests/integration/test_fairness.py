@@ -6,10 +6,9 @@ import signal
 import subprocess
 import time
 
-import grpc
 import pytest
 from fleet import start_fleet
-from harness import LIMITER, RELEASE, eventually, message_class, program, remaining, stub
+from harness import LIMITER, RELEASE, eventually, message_class, program, remaining
 from test_reliability import with_faults
 from valkey import Valkey
 

@@ -12,17 +12,42 @@
         X-RateLimit-Used: "2"
         X-RateLimit-Reset: "1798765200"
         X-RateLimit-Resource: core
-    - {consume: {holder: a, method: GET, path: /rate_limit}, remaining: {points: 897, cpu: 90000}}
+    - {consume: {holder: a, method: GET, path: /rate_limit}, remaining: {points: 897, concurrent: 97, cpu: 90000}}
     - {consume: {holder: b, plan: enterprise, method: GET, path: /user}, headers: {X-RateLimit-Limit: "15000"}}
     - {consume: {ip: 192.0.2.1, method: GET, path: /users/a}, times: 61, passes: 60, status: 429}
 
 - name: github - a write costs five points, and content and CPU time have limits of their own
   policy: like-github
   steps:
-    - {at: 0, consume: {holder: a, method: PATCH, path: /repos/a/b/issues/1}, times: 181, passes: 180, exceeded: [points]}
-    - {consume: {holder: a, method: POST, path: /repos/a/b/pulls}, times: 81, passes: 80, exceeded: [content_a_minute]}
-    - {charge: {holder: a, cost: {cpu_ms: 91000}}, remaining: {cpu: 0}}
+    - {at: 0, consume: &edit {holder: a, method: PATCH, path: /repos/a/b/issues/1}, times: 101, passes: 100, exceeded: [concurrent]}
+    - {at: 59, consume: {holder: b, method: POST, path: /repos/a/b/pulls}, times: 81, passes: 80, exceeded: [content_a_minute]}
+    - {at: 60, consume: *edit, remaining: {core: 4899, points: 895, concurrent: 99, cpu: 90000}}
+    - {consume: {holder: a, method: GET, path: /user, request_id: slow}, receipt: true}
+    - {settle: {receipt: slow, cost: {cpu_ms: 91000}}, result: SETTLED}
     - {consume: {holder: a, method: GET, path: /user}, exceeded: [cpu], headers: {Retry-After: "60"}}
+
+- name: llm - each model has its tokens, and all share the streams
+  policy: llm-api
+  steps:
+    - at: 0
+      consume: &big {holder: a, method: POST, path: /v1/chat/completions, attributes: {model: big}, request_id: r, cost: {input_tokens: 9000}}
+      remaining: {requests: 59, input_tokens: 31000, output_tokens: 8000, streams: 3}
+      headers:
+        RateLimit-Policy: '"requests";q=60;w=60, "input_tokens";q=40000;w=60, "output_tokens";q=8000;w=60, "streams";q=4;qu="concurrent-requests"'
+        X-RateLimit-Remaining: "59"
+    - {settle: {receipt: r, cost: {input_tokens: 1000, output_tokens: 9000}}, result: SETTLED}
+    - {consume: *big, exceeded: [output_tokens], remaining: {requests: 59, input_tokens: 39000, output_tokens: 0, streams: 4}}
+    - {consume: {<<: *big, attributes: {model: small}, cost: {}}, times: 5, passes: 4, exceeded: [streams], wait_ms: 1000}
+    - {consume: {<<: *big, holder: b, plan: scale}, times: 201, passes: 200}
+
+- name: logins - successes are free, and five failures shut an account for every address
+  policy: failed-logins
+  steps:
+    - {at: 0, consume: &try {ip: 192.0.2.1, method: POST, path: /login, attributes: {account: a}, request_id: r}, passes: 1}
+    - {at: 1, settle: {receipt: r, cost: {requests: 0}}, result: SETTLED}
+    - {consume: *try, times: 6, passes: 5, exceeded: [failures_by_account]}
+    - {consume: {<<: *try, ip: 192.0.2.2}, outcome: RATE_LIMITED, headers: {RateLimit: null}}
+    - {consume: {<<: *try, attributes: {}}, times: 16, passes: 15, exceeded: [failures_by_address]}
 
 - name: shopify - a bucket for each app on each store, sized by the store's plan
   policy: like-shopify

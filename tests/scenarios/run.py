@@ -1,11 +1,11 @@
 #!/usr/bin/python3
 """Run scenario files through `ration replay`:  run.py PATH/TO/ration FILE...
 
-A scenario has a name, a policy and steps. A step has `at` (seconds since 2027-01-01T00:00Z; the last
-value if left out) and either `policy` (a reload) or a call under consume, check, charge or refund.
+A scenario has a name, a policy and steps. A step has `at` (seconds since 2027-01-01T00:00Z, or a time; the last
+value if left out) and either `policy` (a reload) or a call under consume, check, charge, refund or settle.
 `times: N` repeats the call and `passes: K` says that exactly the first K are allowed. The other keys
 describe the last answer: outcome, status, wait_ms, remaining, exceeded, plans, headers (null: absent), body
-(members of its JSON), body_text, or `invalid: FIELD` for a malformed call.
+(members of its JSON), body_text, receipt (whether it has one), result, or `invalid: FIELD` for a malformed call.
 """
 
 import json
@@ -13,13 +13,14 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 ORIGIN_MS = 1_798_761_600_000
-RPCS = ("consume", "check", "charge", "refund")
+RPCS = ("consume", "check", "charge", "refund", "settle")
 STEP_KEYS = {
     *RPCS,
     "at",
@@ -36,6 +37,8 @@ STEP_KEYS = {
     "body",
     "body_text",
     "invalid",
+    "receipt",
+    "result",
 }
 Json = dict[str, Any]
 
@@ -47,7 +50,10 @@ def replay(binary: str, scenario: Json) -> list[Json]:
         lines, at_ms = [], ORIGIN_MS
         for index, step in enumerate(scenario["steps"]):
             if "at" in step:
-                at_ms = ORIGIN_MS + round(step["at"] * 1000)
+                at = step["at"]
+                at_ms = (
+                    round(at.timestamp() * 1000) if isinstance(at, datetime) else ORIGIN_MS + round(at * 1000)
+                )
             if "policy" in step:
                 (folder / f"{index}.yaml").write_text(step["policy"])
                 lines.append({"at_ms": at_ms, "policy": f"{index}.yaml"})
@@ -80,6 +86,8 @@ def comparisons(step: Json, answers: list[Json]) -> Iterator[tuple[str, Any, Any
     seen = {
         "outcome": last.get("outcome"),
         "status": last.get("status"),
+        "receipt": bool(last.get("receipt")),
+        "result": last.get("result"),
         "wait_ms": last.get("retryAfterMs"),
         "body_text": last.get("body"),
         "remaining": {limit["name"]: limit.get("remaining") for limit in limits},

@@ -2,6 +2,7 @@
 
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "store/counter.h"
 #include "wire/admin.h"
 
 static bool take_state(struct text *rest, struct state *state)
@@ -151,8 +152,10 @@ static int64_t spent_in(struct arena *arena, const struct backlog *backlog, stru
 int64_t backlog_owed(struct arena *arena, const struct backlog *backlog, struct instant now)
 {
     now = backlog_time(backlog, now);
-    if (!backlog->algorithm)
-        return backlog->view.expires_ms > MAX(backlog->base.expires_ms, now.steady_ms);
+    if (!backlog_is_amount(backlog))
+        return (backlog->algorithm || backlog->view.expires_ms > now.steady_ms) &&
+               !state_equal(state_at(backlog->view, now.steady_ms),
+                            state_at(backlog->base, now.steady_ms));
     int64_t spent =
         spent_in(arena, backlog, backlog->view, now) - spent_in(arena, backlog, backlog->base, now);
     /* Rounded so that it errs towards charging. */
@@ -163,10 +166,14 @@ struct edit backlog_pay(struct arena *arena, const struct backlog *backlog, stru
                         int64_t amount, struct instant now)
 {
     if (!backlog->algorithm)
-        return (struct edit){!state.bytes.size, 0, backlog->view.bytes, backlog->view.expires_ms};
+        return (struct edit){!state.bytes.size || state_equal(state, backlog->base) ||
+                                 backlog->view.bytes.size == CLOSED_RECEIPT_BYTES,
+                             0, backlog->view.bytes, backlog->view.expires_ms};
     struct edit edit = {0};
     struct budget budget = open_budget(arena, backlog, state, now, &edit);
-    if (amount > 0)
+    if (backlog->algorithm->merge)
+        backlog->algorithm->merge(&budget, backlog->base, backlog->view, (unsigned)amount);
+    else if (amount > 0)
         backlog->algorithm->charge(&budget, (uint64_t)amount);
     else
         backlog->algorithm->refund(&budget, (uint64_t)-amount, 0);
@@ -176,7 +183,7 @@ struct edit backlog_pay(struct arena *arena, const struct backlog *backlog, stru
 void backlog_credit(struct arena *arena, struct backlog *backlog, int64_t amount,
                     struct instant then)
 {
-    if (!backlog->algorithm || !amount)
+    if (!backlog_is_amount(backlog) || !amount)
         return;
     /* Charging the other side cannot hit the floor that a refund would. */
     struct state *side = amount > 0 ? &backlog->base : &backlog->view;
@@ -192,7 +199,10 @@ void backlog_rescale(struct arena *arena, struct backlog *backlog, unsigned repl
     if (!backlog->algorithm || backlog->replica_count == replica_count)
         return;
     int64_t owed = backlog_owed(arena, backlog, now);
-    backlog->view = backlog->base;
+    struct edit merged = backlog_is_amount(backlog)
+                             ? (struct edit){0}
+                             : backlog_pay(arena, backlog, backlog->base, replica_count, now);
+    backlog->view = state_edited(arena, backlog->base, &merged);
     backlog->replica_count = replica_count;
     backlog_credit(arena, backlog, -owed, now);
 }

@@ -18,6 +18,12 @@ struct backlog {
     struct instant changed;
 };
 
+/* If not, it owes the very difference between its states. */
+static inline bool backlog_is_amount(const struct backlog *backlog)
+{
+    return backlog->algorithm && !backlog->algorithm->merge;
+}
+
 /* The time to read it at. If the clock has been set back since, its states would seem to have been
  * spent more. */
 static inline struct instant backlog_time(const struct backlog *backlog, struct instant now)
@@ -31,7 +37,7 @@ bool backlog_read(struct arena *arena, struct text bytes, struct backlog *backlo
 struct edit backlog_write(struct arena *arena, const struct backlog *backlog, struct instant now,
                           struct instant local);
 
-/* What to charge, or if negative to give back. Bytes that Valkey lacks count as 1. */
+/* What to charge, or if negative to give back. What is no amount counts as 1. */
 int64_t backlog_owed(struct arena *arena, const struct backlog *backlog, struct instant now);
 /* Notes that Valkey was charged `amount` at the time `then`. */
 void backlog_credit(struct arena *arena, struct backlog *backlog, int64_t amount,

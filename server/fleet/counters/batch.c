@@ -123,6 +123,7 @@ static void run(struct batch *batch, struct pending *call, struct entry **entrie
         if (!entries[i]->is_changed)
             entries[i]->first_editor = call;
         entries[i]->unanswered_charge += cell->charged;
+        entries[i]->cell.label = cell->label;
         make_edit(batch, entries[i], &cell->edit);
     }
     for (size_t i = 0; i < transaction->event_count; i++)

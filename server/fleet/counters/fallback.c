@@ -58,6 +58,7 @@ static void apply_fallback(struct transaction *transaction, struct instant local
             continue;
         backlogs[i].view =
             state_edited(&on_backlogs->arena, inner->cells[i].state, &inner->cells[i].edit);
+        transaction->cells[i].label = inner->cells[i].label;
         transaction->cells[i].edit = backlog_write(&on_backlogs->arena, &backlogs[i], now, local);
     }
     for (size_t i = 0; i < inner->event_count; i++)

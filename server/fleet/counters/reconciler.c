@@ -38,7 +38,7 @@ static void pay(struct transaction *transaction, struct instant now)
     struct payment *payment = CONTAINER_OF(transaction, struct payment, transaction);
     payment->cell.edit = backlog_pay(&payment->round->arena, &payment->backlog, payment->cell.state,
                                      payment->amount, now);
-    payment->cell.charged = payment->backlog.algorithm ? payment->amount : 0;
+    payment->cell.charged = backlog_is_amount(&payment->backlog) ? payment->amount : 0;
 }
 
 static void add_payment(struct round *round, const struct counter_key *key,

@@ -1,6 +1,7 @@
 #include "fleet/counters/room.h"
 
 #include "base/memory.h"
+#include "fleet/counters/backlog.h"
 #include "fleet/counters/sweeper.h"
 
 static struct fleet *fleet_of(struct store *store)
@@ -29,11 +30,28 @@ struct store_memory room_describe(struct store *store)
     };
 }
 
+/* Other replicas close receipts, so what this one remembers only says who has many. */
+static enum sharing receipt_sharing(const struct fleet *fleet, const struct label *label)
+{
+    const struct usage *cache = &fleet->cache->usage;
+    struct room room = room_in_valkey(fleet);
+    if (!fleet->valkey_max_bytes)
+        room.max_bytes = 2 * (int64_t)cache->max_bytes;
+    return usage_is_large_owner(cache, label) || !usage_can_grow(cache, POOL_RECEIPT)
+               ? usage_sharing(cache, label, room)
+               : SHARING_NONE;
+}
+
 enum sharing room_sharing(struct store *store, const struct label *label)
 {
     struct fleet *fleet = fleet_of(store);
     const struct usage *cache = &fleet->cache->usage;
     enum sharing sharing = fleet->local->store.methods->sharing(&fleet->local->store, label);
+    /* Valkey has to keep its version anyway, or a stale copy could be settled again. */
+    if (label->class == COUNTER_CLOSED_RECEIPT)
+        return SHARING_NONE;
+    if (label->class == COUNTER_HOLDERS_RECEIPT)
+        return MAX(sharing, receipt_sharing(fleet, label));
     /* Holders are bounded by the directory, and so are the values of those that have only a few. */
     bool is_large = label_traits(label)->has_owner && usage_is_large_owner(cache, label);
     if (label_traits(label)->pool != POOL_HOLDER || is_large)
@@ -42,13 +60,23 @@ enum sharing room_sharing(struct store *store, const struct label *label)
     return is_large ? MAX(sharing, usage_sharing(cache, label, room_in_valkey(fleet))) : sharing;
 }
 
-bool room_knows(struct store_session *session, const struct cell *cell)
+struct state room_peek(struct store_session *session, const struct cell *cell, struct arena *arena)
 {
     struct fleet *fleet = fleet_of(session->store);
+    uint64_t steady_ms = fleet_now(fleet).steady_ms;
+    struct backlog backlog;
+    if (backlog_read(
+            arena,
+            counters_copy(fleet->local->counters, &cell->key, cell->label.class, arena).bytes,
+            &backlog))
+        return state_at(backlog.view, steady_ms);
+    return value_open(counters_copy(fleet->cache, &cell->key, cell->label.class, arena), steady_ms);
+}
+
+bool room_knows(struct store_session *session, const struct cell *cell)
+{
     struct arena arena = {0};
-    bool is_there = value_open(counters_copy(fleet->cache, &cell->key, cell->label.class, &arena),
-                               fleet_now(fleet).steady_ms)
-                        .bytes.size;
+    bool is_there = room_peek(session, cell, &arena).bytes.size;
     arena_free(&arena);
     return is_there;
 }

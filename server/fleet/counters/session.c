@@ -119,7 +119,8 @@ static void give_up(struct fleet_session *session, struct pending *call, enum fa
     bool falls_back = fate == FATE_FALL_BACK && can_fall_back(transaction);
     /* A retry would get the answer that goes with the charge. */
     if (call->batch)
-        batch_release(call, !falls_back && has_role(transaction, ROLE_ANSWER));
+        batch_release(call, !falls_back &&
+                                (transaction->is_repeatable || has_role(transaction, ROLE_ANSWER)));
     if (falls_back) {
         fleet_note_fallback(session->fleet, partitions);
         fallback_run(&session->fallback, transaction);
@@ -458,8 +459,9 @@ static void close_session(struct store_session *base)
 struct store *fleet_store(struct fleet *fleet)
 {
     static const struct store_methods methods = {
-        open_session, close_session,       submit,        flush, list, room_describe, room_sharing,
-        room_knows,   room_is_large_owner, purge_counters};
+        open_session, close_session,       submit,        flush,
+        list,         room_describe,       room_sharing,  room_knows,
+        room_peek,    room_is_large_owner, purge_counters};
     fleet->store.methods = &methods;
     fleet->store.is_remote = true;
     fleet->store.own_descriptors = TASK_DESCRIPTORS;

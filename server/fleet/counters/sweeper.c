@@ -46,6 +46,7 @@ static bool sweep(struct sweeper *sweeper, const struct fleet *fleet, struct blo
 {
     const redisReply *reply = scan(sweeper, fleet, valkey, hash, NULL);
     long long deleted = reply ? reply_at(reply, 2)->integer : 0;
+    sweeper->lapsed_receipts += reply ? (uint64_t)reply_at(reply, 3)->integer : 0;
     return deleted &&
            (deleted * 3 >= reply_at(reply, 1)->integer || was_lately(fleet->last_full_ns));
 }

@@ -8,6 +8,7 @@ struct sweeper {
     struct script script;
     unsigned next_lanes[AREA_COUNT];
     uint64_t cursors[HASH_COUNT];
+    _Atomic uint64_t lapsed_receipts; /* for any thread */
 };
 
 void sweeper_init(struct sweeper *sweeper);

@@ -139,6 +139,15 @@ bool value_assemble(struct arena *arena, const struct value_head *head, struct t
     return true;
 }
 
+/* The last of the room for receipts is kept for finding out who else has many. */
+static bool can_remember_more(const struct usage *usage, const struct label *label)
+{
+    enum memory_pool pool = label_traits(label)->pool;
+    return usage_can_grow(usage, pool) &&
+           !(pool == POOL_RECEIPT && room_is_full(usage_room(usage, pool)) &&
+             usage_is_large_owner(usage, label));
+}
+
 void value_remember(struct fleet *fleet, const struct cell *cell, struct state value)
 {
     if (cell_role(cell) == ROLE_EVENT)
@@ -148,8 +157,9 @@ void value_remember(struct fleet *fleet, const struct cell *cell, struct state v
     struct table *table = counters_table(cache, &cell->key, cell->label.class);
     pthread_mutex_lock(&shard->lock);
     struct state old = table_find(table, &cell->key);
-    bool has_room = usage_can_grow(&cache->usage, label_traits(&cell->label)->pool) ||
-                    value.bytes.size <= old.bytes.size;
+    bool has_room =
+        can_remember_more(&cache->usage, &cell->label) ||
+        (value.bytes.size <= old.bytes.size && cell->label.class != COUNTER_CLOSED_RECEIPT);
     struct edit edit = {.tail = has_room ? value.bytes : TEXT(""), .expires_ms = value.expires_ms};
     if (value_version(value) > value_version(old))
         table_edit(table, &cell->key, &cell->label, &edit, &cache->usage);

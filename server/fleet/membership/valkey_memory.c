@@ -32,8 +32,10 @@ struct valkey_memory valkey_memory_check(struct blocking *valkey)
         const redisReply *reply = blocking_call(valkey, &request);
         uint64_t used_bytes, max_bytes;
         if (text_to_number(info_value(reply, "\nused_memory:"), &used_bytes) &&
-            text_to_number(info_value(reply, "\nmaxmemory:"), &max_bytes) && max_bytes &&
-            (uint128_t)used_bytes * memory.max_bytes >= (uint128_t)memory.used_bytes * max_bytes) {
+            text_to_number(info_value(reply, "\nmaxmemory:"), &max_bytes) &&
+            (max_bytes ? !memory.max_bytes || (uint128_t)used_bytes * memory.max_bytes >=
+                                                  (uint128_t)memory.used_bytes * max_bytes
+                       : !memory.max_bytes && used_bytes > memory.used_bytes)) {
             memory.used_bytes = used_bytes;
             memory.max_bytes = max_bytes;
         }

@@ -1,0 +1,155 @@
+#include "decide/receipt.h"
+
+#include "base/memory.h"
+#include "decide/cells.h"
+#include "store/counters.h"
+
+#include <sodium.h>
+
+#define ENCODING sodium_base64_VARIANT_URLSAFE_NO_PADDING
+/* A letter first, so that no command line takes it for a flag. */
+#define PREFIX "r"
+#define CLASS_BITS 4
+
+struct signed_key {
+    struct counter_key key;
+    struct counter_key signature;
+};
+
+#define RECEIPT_CHARS (sizeof(struct signed_key) / 3 * 4)
+
+/* With four more bits. */
+static char *put_label(char *out, const struct label *label, unsigned more)
+{
+    *out++ = (char)(more << CLASS_BITS | label->class);
+    return label_traits(label)->has_owner ? put_integer(out, label->owner, OWNER_BYTES) : out;
+}
+
+static bool take_label(struct text *rest, struct label *label, uint64_t *more)
+{
+    if (!take_integer(rest, 1, more))
+        return false;
+    *label = (struct label){.class = *more % (1U << CLASS_BITS)};
+    *more >>= CLASS_BITS;
+    return label->class < COUNTER_CLASSES &&
+           (!label_traits(label)->has_owner || take_integer(rest, OWNER_BYTES, &label->owner));
+}
+
+struct text receipt_write(struct arena *arena, const struct receipt *receipt)
+{
+    char *start = arena_alloc(arena, (receipt->count + 1) *
+                                         (sizeof(struct receipt_entry) + MAX_VARINT_BYTES));
+    char *out =
+        put_integer(put_label(start, &receipt->label, 0), receipt->charged_at_ms, EXPIRY_BYTES);
+    out = put_varint(out, receipt->lifetime_ms);
+    for (const struct receipt_entry *entry = receipt->entries;
+         entry < receipt->entries + receipt->count; entry++) {
+        const struct rate *rate = &entry->rate;
+        out = put_integer(put_label(out, &entry->label, rate->calendar), entry->identity,
+                          sizeof entry->identity);
+        out = text_put(out, (struct text){(const char *)&entry->key, sizeof entry->key});
+        out = put_varint(put_varint(out, rate->count), rate->period_ms);
+        out = put_varint(put_varint(out, rate->capacity == rate->count ? 0 : rate->capacity),
+                         entry->charged);
+    }
+    return (struct text){start, (size_t)(out - start)};
+}
+
+static bool take_entry(struct text *rest, struct receipt_entry *entry)
+{
+    struct rate *rate = &entry->rate;
+    uint64_t calendar;
+    if (!take_label(rest, &entry->label, &calendar) ||
+        !take_integer(rest, sizeof entry->identity, &entry->identity) ||
+        rest->size < sizeof entry->key)
+        return false;
+    memcpy(&entry->key, rest->data, sizeof entry->key);
+    *rest = text_skip(*rest, sizeof entry->key);
+    *rate = (struct rate){.calendar = (enum calendar_unit)calendar};
+    bool is_read = take_varint64(rest, &rate->count) && take_varint64(rest, &rate->period_ms) &&
+                   take_varint64(rest, &rate->capacity) && take_varint64(rest, &entry->charged);
+    rate->capacity = rate->capacity ? rate->capacity : rate->count;
+    return is_read && rate->count && rate->period_ms;
+}
+
+bool receipt_read(struct arena *arena, struct text bytes, struct receipt *receipt)
+{
+    *receipt = (struct receipt){0};
+    if (!take_label(&bytes, &receipt->label, &(uint64_t){0}) ||
+        !take_integer(&bytes, EXPIRY_BYTES, &receipt->charged_at_ms) ||
+        !take_varint64(&bytes, &receipt->lifetime_ms))
+        return false;
+    size_t most = bytes.size / (sizeof(uint64_t) + sizeof(struct counter_key)) + 1;
+    receipt->entries = arena_alloc(arena, most * sizeof *receipt->entries);
+    while (take_entry(&bytes, &receipt->entries[receipt->count]))
+        receipt->count++;
+    return true;
+}
+
+static struct counter_key signature_of(const struct store *store, const struct counter_key *key)
+{
+    char subject[sizeof "receipt" + sizeof *key] = "receipt";
+    memcpy(subject + sizeof "receipt", key, sizeof *key);
+    return store_key(store, (struct text){subject, sizeof subject});
+}
+
+struct text receipt_format(struct arena *arena, const struct store *store,
+                           const struct counter_key *key)
+{
+    struct signed_key bytes = {*key, signature_of(store, key)};
+    char *text = arena_alloc(arena, sizeof PREFIX + RECEIPT_CHARS);
+    sodium_bin2base64(text_put(text, TEXT(PREFIX)), RECEIPT_CHARS + 1,
+                      (const unsigned char *)&bytes, sizeof bytes, ENCODING);
+    return text_of(text);
+}
+
+bool receipt_parse(const struct store *store, struct text text, struct counter_key *key)
+{
+    struct signed_key bytes;
+    if (!text_take_prefix(&text, PREFIX) || text.size != RECEIPT_CHARS ||
+        sodium_base642bin((unsigned char *)&bytes, sizeof bytes, text.data, text.size, NULL, NULL,
+                          NULL, ENCODING) != 0)
+        return false;
+    *key = bytes.key;
+    struct counter_key signature = signature_of(store, key);
+    return sodium_memcmp(&signature, &bytes.signature, sizeof signature) == 0;
+}
+
+bool receipt_make_cell(struct decision *decision, struct cell *cell)
+{
+    bool is_needed = false;
+    for (size_t i = 0; i < decision->match_count; i++) {
+        const struct limit *limit = decision->matches[i].limit;
+        decision->receipt_lifetime_ms = MAX(decision->receipt_lifetime_ms, limit->settle_within_ms);
+        is_needed |= limit->settle_within_ms && !limit->is_shadow;
+    }
+    if (!decision->receipt_lifetime_ms || !decision->is_let_in)
+        return true;
+    /* So that both take one lock, or one trip to one node. */
+    *cell = (struct cell){counter_key_beside(&decision->matches->cells->key),
+                          .label = caller_label(decision)};
+    cell->label.class = cell->label.class == COUNTER_HOLDERS_VALUE ? COUNTER_HOLDERS_RECEIPT
+                                                                   : COUNTER_STRANGERS_RECEIPT;
+    struct store_session *session = decision->decider->session;
+    if (session->memory.is_high && session->store->methods->sharing(session->store, &cell->label))
+        return !is_needed;
+    decision->receipt = cell;
+    return true;
+}
+
+void receipt_issue(struct decision *decision)
+{
+    struct cell *cell = decision->receipt;
+    struct receipt receipt = {
+        cell->label, decision->now.wall_ms, decision->receipt_lifetime_ms,
+        .entries = arena_alloc(decision->arena, decision->match_count * sizeof *receipt.entries)};
+    for (const struct match *match = decision->matches;
+         match < decision->matches + decision->match_count; match++)
+        if (match->rate.count)
+            receipt.entries[receipt.count++] = (struct receipt_entry){
+                match->limit->identity, match->cell->key, match->cell->label, match->rate,
+                match->verdict == VERDICT_FITS ? match->cost : 0};
+    cell->edit = (struct edit){true, 0, receipt_write(decision->arena, &receipt),
+                               decision->now.steady_ms + receipt.lifetime_ms};
+    decision->receipt_key = &cell->key;
+}

@@ -1,0 +1,39 @@
+/* One Settle's way to its answer. Only its receipt says which counters it needs, so where the store
+ * cannot show that at once, it runs twice. */
+#pragma once
+
+#include "decide/receipt.h"
+
+typedef Ration__V1__Settlement Settlement;
+typedef Ration__V1__Settled Settled;
+#define SETTLED_AS(name) RATION__V1__SETTLED__RESULT__##name
+
+struct settlement {
+    /* Set by the caller, who zeroes the rest. */
+    struct decider *decider;
+    struct arena *arena;
+    const Settlement *request;
+    void (*done)(struct settlement *settlement);
+    void *context;
+    const struct patience *patience;
+
+    /* The result: one of these. */
+    const char *problem; /* it is malformed */
+    const char *failure; /* it may be sent again */
+    Settled reply;
+
+    const struct policy *policy;
+    struct counter_key key;
+    struct receipt known;        /* with no lifetime until it has been seen */
+    const struct limit **limits; /* by cell */
+    struct transaction transaction;
+    bool has_counters;
+    struct settlement *next; /* among those that are to run again */
+};
+
+/* Calls `done`, at once or once the store has run it. */
+void settlement_start(struct settlement *settlement);
+
+/* Submits those that are to run again, or with no session fails them. Returns whether there were
+ * any. */
+bool settlements_resume(struct decider *decider);
