@@ -47,7 +47,7 @@ static_resources:
                               check_settings:
                                 with_request_body: {max_request_bytes: 1, allow_partial_message: true, pack_as_bytes: true}
                         - match: {prefix: /}
-                          route: {cluster: api}
+                          route: {cluster: api, timeout: 0s} # or Envoy cuts a stream after 15 s
                       rate_limits:
                         # When a request with a receipt ends: frees its slots, or settles its Ration-Cost.
                         - apply_on_stream_done: true

@@ -38,7 +38,7 @@ static_resources:
                       response_headers_to_remove: [ration-receipt]
                       routes:
                         - match: {prefix: /}
-                          route: {cluster: api}
+                          route: {cluster: api, timeout: 0s} # or Envoy cuts a stream after 15 s
                       request_headers_to_remove: [ration-holder, ration-key-id, ration-plan, ration-token]
                       request_headers_to_add:
                         - header: {key: x-forwarded-for, value: "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%"}

@@ -24,6 +24,8 @@ static void write_part(struct buffer *out, const struct decision *decision,
     const struct caller *caller = &decision->caller;
     if (part->kind == PER_GLOBAL) {
         buffer_add_string(out, "everyone");
+    } else if (part->kind == PER_ORG && !caller->org.size) {
+        buffer_printf(out, "holder %.*s (no org)", TEXT_ARG(caller->holder));
     } else if (part->kind == PER_IP) {
         buffer_add_string(out, "ip ");
         write_counted_address(out, decision);

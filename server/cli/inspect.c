@@ -122,7 +122,8 @@ static enum exit_code run_settle(const struct arguments *arguments)
         entry->key = call->cost[i]->key;
         entry->value = call->cost[i]->value;
     }
-    return remote_run(arguments, "Settle", &request, &settled_report);
+    return remote_run(arguments, "Settle", &request,
+                      request.keep_open || request.release ? &left_open_report : &settled_report);
 }
 
 static enum exit_code run_explain(const struct arguments *arguments)

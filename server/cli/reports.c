@@ -136,6 +136,14 @@ static void print_settled(struct arena *arena, const void *reply)
              : "Nothing changed: this receipt has lapsed, or was never given out.");
 }
 
+static void print_left_open(struct arena *arena, const void *reply)
+{
+    if (((const Settled *)reply)->result == SETTLED_AS(SETTLED))
+        puts("Done. The receipt stays open.");
+    else
+        print_settled(arena, reply);
+}
+
 static enum exit_code judge_settled(const void *reply)
 {
     return ((const Settled *)reply)->result == SETTLED_AS(UNKNOWN_RECEIPT) ? EXIT_NOT_FOUND
@@ -161,7 +169,9 @@ static void print_budgets(struct arena *arena, Budget *const *budgets, size_t co
         columns_text(&columns, from_wire(budget->counter));
         columns_number(&columns, budget->used);
         columns_number(&columns, budget->state->remaining);
-        columns_text(&columns, format_duration(arena, budget->state->reset_ms));
+        columns_text(&columns, text_is(from_wire(budget->algorithm), concurrency.name)
+                                   ? TEXT("")
+                                   : format_duration(arena, budget->state->reset_ms));
         columns_text(&columns, is_bucket ? text_of(arena_printf(arena, "%s, burst %lu",
                                                                 shown(arena, budget->rate),
                                                                 budget->state->limit))
@@ -345,3 +355,4 @@ const struct presenter refusal_report = {&DESCRIPTOR_OF(activity), print_refusal
 const struct presenter top_report = {&DESCRIPTOR_OF(top), print_top, NULL};
 const struct presenter diff_report = {&DESCRIPTOR_OF(policy_diff), print_diff, judge_diff};
 const struct presenter settled_report = {&DESCRIPTOR_OF(settled), print_settled, judge_settled};
+const struct presenter left_open_report = {&DESCRIPTOR_OF(settled), print_left_open, judge_settled};

@@ -6,6 +6,7 @@
 extern const struct presenter status_report;
 extern const struct presenter decision_report;
 extern const struct presenter settled_report;
+extern const struct presenter left_open_report;
 extern const struct presenter explanation_report;
 extern const struct presenter usage_report;
 extern const struct presenter reset_report;

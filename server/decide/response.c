@@ -309,7 +309,9 @@ static struct text reason_of(const struct decision *decision)
     struct buffer out = {.arena = decision->arena};
     buffer_add_string(&out, "the limit ");
     buffer_add(&out, decision->refuser->limit->header_name);
-    buffer_add_string(&out, outcome_texts[decision->reply.outcome].limit_reason);
+    buffer_add_string(&out, decision->refuser->rate.is_concurrent && !decision->refuser->rate.count
+                                ? " allows no requests in flight"
+                                : outcome_texts[decision->reply.outcome].limit_reason);
     if (decision->refuser->sharing)
         buffer_printf(&out, "; for lack of memory, its budget is shared by %.*s",
                       TEXT_ARG(match_describe_sharers(decision, decision->refuser)));

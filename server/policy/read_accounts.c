@@ -34,7 +34,7 @@ static void read_override(struct reader *reader, const struct entry *entry, enum
         return;
     override->limit = limit->name;
     const char *problem = limit_check_override(limit, override, kind);
-    if (problem && (is_read || limit->algorithm != &concurrency || rate))
+    if (problem && (is_read || limit->algorithm != &concurrency))
         COMPLAIN(reader, entry->key, "cannot override %s: %s", QUOTE(reader, entry->key), problem);
 }
 

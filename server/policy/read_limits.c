@@ -75,6 +75,8 @@ static void read_numbers(struct reader *reader, const struct limit_nodes *nodes,
     limit->declares_burst = read_amount(reader, nodes->burst, 1, MAX_AMOUNT, &limit->rate.capacity);
     read_algorithm(reader, nodes, limit);
     const char *problem = limit_check_rate(limit, &limit->rate, nodes->burst != NULL);
+    if (limit->rate.is_concurrent)
+        problem = "write this as `concurrent: N`, in place of `rate`";
     const struct node *culprit =
         nodes->burst && limit->algorithm->is_window ? nodes->burst : nodes->rate;
     if (problem && culprit)

@@ -1,5 +1,6 @@
 /* Times the clients: libration's blocking calls, or DEPTH at a time from an event loop; or hiredis
- * running the yardstick, one call at a time. From the loop, a call that gets a receipt is then settled.
+ * running the yardstick, one call at a time. From the loop, a call that gets a receipt is then
+ * settled.
  *
  *     round_trip PORT CALLS HOLDERS DEPTH [SCRIPT_SHA]
  */
@@ -46,8 +47,10 @@ static void count_settled(void *context, enum ration_error error, enum ration_se
 static void count_answer(void *client, const struct ration_decision *decisions, size_t count)
 {
     (void)count;
-    struct ration_settlement settlement = {ration_decision_receipt(decisions), &(struct ration_cost){"requests", 2}, 1};
-    if (*settlement.receipt && ration_start_settle(client, &settlement, count_settled, NULL) == RATION_OK)
+    struct ration_settlement settlement = {ration_decision_receipt(decisions),
+                                           &(struct ration_cost){"requests", 2}, 1};
+    if (*settlement.receipt &&
+        ration_start_settle(client, &settlement, count_settled, NULL) == RATION_OK)
         return;
     allowed += decisions->allowed;
     in_flight--;

@@ -3,7 +3,8 @@
  *     client_driver [OPTION=VALUE]...
  *
  * Each line of input is a command: check|consume|charge|refund HOLDER [UNIT AMOUNT], or
- * batch|async|threads|abandon HOLDER COUNT, or settle|settle_async RECEIPT UNIT AMOUNT. Each is answered with one line of JSON. */
+ * batch|async|threads|abandon HOLDER COUNT, or settle|settle_async RECEIPT UNIT AMOUNT. Each is
+ * answered with one line of JSON. */
 #include <ration.h>
 
 #include <poll.h>
@@ -39,8 +40,9 @@ static void print_decision(const struct ration_decision *decision)
            decision->header_count, strlen(decision->body));
     for (size_t i = 0; i < decision->limit_count; i++)
         printf("%s%lu", i ? "," : "", decision->limits[i].remaining);
-    printf("],\"org\":\"%s\",\"plan\":\"%s\",\"receipt\":\"%s\",\"reason\":\"", ration_decision_org(decision),
-           ration_limit_plan(decision, 0), ration_decision_receipt(decision));
+    printf("],\"org\":\"%s\",\"plan\":\"%s\",\"receipt\":\"%s\",\"reason\":\"",
+           ration_decision_org(decision), ration_limit_plan(decision, 0),
+           ration_decision_receipt(decision));
     for (const char *at = decision->reason; *at; at++)
         putchar(*at == '"' || *at == '\\' ? '\'' : *at);
     puts("\"}");
@@ -166,7 +168,8 @@ static void run_command(ration_client *client, char *line)
     }
     struct ration_cost cost = {third, fourth ? strtoull(fourth, NULL, 10) : 0};
     if (strncmp(command, "settle", strlen("settle")) == 0) {
-        settle(client, &(struct ration_settlement){holder, &cost, 1}, strcmp(command, "settle") != 0);
+        settle(client, &(struct ration_settlement){holder, &cost, 1},
+               strcmp(command, "settle") != 0);
         return;
     }
     struct ration_attribute attributes[] = {ration_host("A.example"), {"via", "driver"}};

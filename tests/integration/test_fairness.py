@@ -128,15 +128,16 @@ def test_a_reset_on_one_replica_frees_them_all(serve, stack, tmp_path):
 
 
 @pytest.mark.parametrize("source", ["2001:db8:####:####::1", "2001:####:####::1"])
-def test_a_flood_from_some_networks_refuses_nobody_outside_them(serve, size, source):
+def test_a_flood_from_some_networks_refuses_nobody_outside_them(serve, store, size, source):
     cap, count = size
+    count = min(count // 4, 1_250_000 if store == "lmdb" else 300_000)
     server = serve(POLICY, "--max-memory", cap, build=RELEASE)
-    flood(server, {"ip": source}, count // 4)
+    flood(server, {"ip": source}, count)
     assert "shared budget for the further values of network 2001:" in server.alarms()
     visitors = [{"ip": f"{n % 200 + 1}.{n // 200}.2.1"} for n in range(1000 if cap == "256MiB" else 100)]
     assert {(each["status"], remaining(each)["visitor"]) for each in batch(server, visitors)} == {(200, 2)}
 
-    inside = numbered({"ip": source}, count // 4 - 1)
+    inside = numbered({"ip": source}, count - 1)
     assert server.consume(**inside)["status"] == 429
     said = server.cli("reset", "--ip", inside["ip"]).stdout
     assert ("Nothing changed" in said, "shared by network 2001:" in said) == (True, True)

@@ -41,7 +41,12 @@ def test_a_slot_is_freed_and_a_cost_settled_however_a_request_ends(behind, name,
         eventually(lambda: left(server, "alice") == (1, 500))
     assert (server.metrics()["settlements_total"], server.metrics()["repeated_settlements_total"]) == (7, 0)
     log = tmp_path / f"{port}.log"
-    eventually(lambda: {"200", "403", "429"} <= set(re.findall(r'(?:" |code":)(\d{3})\b', log.read_text())))
+    eventually(
+        lambda: (
+            {"200", "403", "429", "499" if name == "nginx" else "200"}
+            <= set(re.findall(r'(?:" |code":)(\d{3})\b', log.read_text()))
+        )
+    )
 
 
 @pytest.mark.parametrize("name", SNIPPETS)
