@@ -264,7 +264,7 @@ struct state table_edit(struct table *table, const struct counter_key *key,
     bool is_found = locate(table, key, &index);
     if (!is_found && !remains)
         return (struct state){0};
-    if (is_found && remains && label->class == COUNTER_CLOSED_RECEIPT) {
+    if (is_found && remains && !edit->kept && label->class == COUNTER_CLOSED_RECEIPT) {
         table_edit(table, key, label, &(struct edit){0}, usage);
         is_found = locate(table, key, &index);
     }

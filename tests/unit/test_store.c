@@ -110,7 +110,7 @@ TEST(each_class_is_replayed_into_its_own_area_whole_or_as_a_patch)
         struct counters *counters = counters_create(INT64_MAX);
         assert_int_equal(record_replay(buffer_text(&records), counters, 1), records.size);
         assert_true(state_equal(table_find(counters_table(counters, &key, class), &key), second));
-        assert_int_equal(counters->usage.counters[class], 1);
+        assert_int_equal(counters->usage.counters[class_traits[class].pool], 1);
         counters_free(counters);
         buffer_free(&records);
     }
