@@ -117,8 +117,8 @@ const char *rate_parse(struct arena *arena, struct text text, struct rate *rate)
     if (problem || rate->is_concurrent)
         return problem;
     if (!text.size)
-        return EXPECTED
-            "; for requests in flight, {concurrent: N} in a policy and 'N concurrent' in a command";
+        return EXPECTED ", with N in plain digits (1000 or 1_000); for requests in flight, write "
+                        "{concurrent: N} in a policy and 'N concurrent' in a command";
     static const char *const nouns[] = {"requests", "request", "reqs", "req", "calls", "r"};
     for (size_t i = 0; i < COUNT_OF(nouns) && !text_take_prefix_folded(&text, nouns[i]); i++)
         continue;

@@ -144,6 +144,8 @@ def test_a_new_replica_that_finds_it_empty_first_wipes_nothing(serve, stack, tmp
     valkey("FLUSHALL")
     new = serve(POLICY, "--valkey", valkey.url)
     running.process.send_signal(signal.SIGCONT)
+    eventually(lambda: "another identity" in new.log)  # what it admits before that is not counted
+    await_calm([running, new])
     eventually(lambda: new.consume(api_key=key)["status"] == 200)
     await_calm([running, new])
     assert (running.left("a"), stopped.start().left("a")) == (89, 89)

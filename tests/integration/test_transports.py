@@ -15,6 +15,7 @@ TIMELESS = {
     for name, each in SCENARIOS.items()
     if len({step.get("at", 0) for step in each["steps"]}) == 1
     and sum(step.get("times", 1) for step in each["steps"]) < 300
+    and not any("settle" in step for step in each["steps"])  # test_receipts.py has those
 }
 
 
@@ -62,6 +63,8 @@ def check(server, scenario, transports):
         else json_format.Parse(line, message_class("Decision")())
         for line in done.stdout.splitlines()
     ]
+    for decision in filter(None, answers + expected):
+        decision.receipt = "?" * len(decision.receipt)
     assert answers == expected
 
 
