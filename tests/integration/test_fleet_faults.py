@@ -148,7 +148,9 @@ def test_a_new_replica_that_finds_it_empty_first_wipes_nothing(serve, stack, tmp
     await_calm([running, new])
     eventually(lambda: new.consume(api_key=key)["status"] == 200)
     await_calm([running, new])
-    assert (running.left("a"), stopped.start().left("a")) == (89, 89)
+    for server in running, stopped.start():  # each waits a while for peers before it trusts Valkey
+        eventually(lambda server=server: not server.call("Check", holder="a")["degraded"])
+        assert server.left("a") == 89
 
 
 def test_a_machine_that_stands_still_with_valkey_on_it_degrades_no_call(serve, stack, tmp_path):
@@ -184,7 +186,11 @@ def test_a_lost_shard_degrades_only_its_own_callers_while_the_fleet_grows(serve,
         node("CONFIG", "SET", "cluster-require-full-coverage", "no", "cluster-node-timeout", 60000)
     fleet = start_fleet(serve, cluster, TWO_LIMITS + "\nanonymous: allow", count=1, build=RELEASE)
     fleet[0].consume()  # only the global limit counts it
-    lost = min(cluster.nodes[1:], key=lambda node: node("DBSIZE"))
+    lost = next(  # a counter's field has 12 bytes, and a beacon's 8
+        node
+        for node in cluster.nodes[1:]
+        if all(len(field) != 12 for key in node("KEYS", "*counters") for field in node("HKEYS", key))
+    )
     with steady_load(fleet, 40) as seen, lost.paused():
         await_more(seen, 200, degraded=True)
         fleet.append(serve(TWO_LIMITS, "--valkey", cluster.url, build=RELEASE))
