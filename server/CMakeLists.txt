@@ -30,6 +30,7 @@ embed(fleet/counters/recovery.c fleet/counters/beacon.lua)
 embed(fleet/counters/sweeper.c fleet/counters/sweeper.lua)
 embed(fleet/membership/roster.c fleet/membership/roster.lua)
 embed(fleet/accounts/account_sync.c fleet/accounts/account_sync.lua)
+embed(fleet/archive/archive_sync.c fleet/archive/archive_sync.lua)
 embed(fleet/activity/activity_sync.c fleet/activity/activity_sync.lua)
 
 add_executable(ration_program cli/main.c)

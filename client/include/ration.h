@@ -86,7 +86,8 @@ enum ration_outcome {
     RATION_COST_TOO_LARGE,
     RATION_FORBIDDEN,
     RATION_MALFORMED,
-    RATION_STORE_AWAY /* a replica that is set to refuse while Valkey is away */
+    RATION_STORE_AWAY, /* a replica that is set to refuse while Valkey is away */
+    RATION_OUT_OF_CREDIT
 };
 
 struct ration_limit {

@@ -2,13 +2,15 @@
 
 #include "base/bounds.h"
 #include "base/memory.h"
+#include "decide/balance.h"
 #include "decide/cells.h"
+#include "manage/audit.h"
 #include "manage/change.h"
+#include "manage/support.h"
 #include "manage/transfer.h"
 #include "manage/view.h"
 #include "wire/field.h"
 
-#define USUAL_PAGE_SIZE 100
 #define KEY_PREFIX "rk_"
 
 /* False if it failed the RPC. */
@@ -34,8 +36,11 @@ static bool end(struct rpc *rpc, struct change *change, enum change_result resul
         [CHANGE_NOT_FOUND] = RPC_NOT_FOUND,
         [CHANGE_TAKEN] = RPC_ALREADY_EXISTS,
         [CHANGE_NOT_POSSIBLE] = RPC_FAILED_PRECONDITION,
+        [CHANGE_NOT_PERMITTED] = RPC_PERMISSION_DENIED,
     };
     struct account_store *store = rpc->engine->service->accounts;
+    if (!change->is_import)
+        audit_change(change, rpc->actor.name);
     const char *problem = store->commit(store, change);
     bool is_stored = !problem && !change_has_problem(result);
     if (change_has_problem(result))
@@ -75,9 +80,18 @@ static void write_account(struct rpc *rpc, const Account *account,
         return;
     struct layers before = directory_find(change.registry->directory, change.policy,
                                           rpc->method->account_kind, from_wire(account->name));
-    enum change_result result = stage(&change, rpc->method->account_kind, account);
+    enum change_result result = rpc->actor.role == ADMIN_ROLE_SUPPORT
+                                    ? support_check(&change, rpc->method->account_kind, account)
+                                    : CHANGE_STAGED;
+    if (result == CHANGE_STAGED)
+        result = stage(&change, rpc->method->account_kind, account);
     if (!end(rpc, &change, result))
         return;
+    struct layers after = directory_find(change.registry->directory, change.policy,
+                                         rpc->method->account_kind, from_wire(account->name));
+    if (LAYER_WITH(before, billing_anchor_ms)->billing_anchor_ms !=
+        LAYER_WITH(after, billing_anchor_ms)->billing_anchor_ms)
+        admin_follow_anchor(rpc, rpc->method->account_kind, account->name);
     AccountView *view = view_of(rpc, account->name);
     view->dropped = result == CHANGE_DROPPED;
     view->late_fields = change.late_fields;
@@ -116,18 +130,13 @@ void admin_get_account(struct rpc *rpc)
                  quoted(&rpc->arena, from_wire(request->name)));
 }
 
-static size_t page_size(const Ration__V1__PageRequest *request)
-{
-    return request->page_size ? MIN(request->page_size, MAX_PAGE_SIZE) : USUAL_PAGE_SIZE;
-}
-
 void admin_list_accounts(struct rpc *rpc)
 {
     const Ration__V1__PageRequest *request = rpc->request;
     struct registry *registry = rpc->engine->service->accounts->registry;
     struct account_listing listing = {rpc->method->account_kind, from_wire(request->org),
-                                      from_wire(request->page_token), page_size(request),
-                                      admin_wall_ms(rpc)};
+                                      from_wire(request->page_token),
+                                      admin_page_size(request->page_size), admin_wall_ms(rpc)};
     if (listing.org.size && listing.kind != ACCOUNT_HOLDER) {
         rpc_fail(rpc, RPC_INVALID_ARGUMENT, "org: only ListHolders takes this");
         return;
@@ -190,6 +199,36 @@ void admin_revoke_key(struct rpc *rpc)
         rpc_reply(rpc, key);
 }
 
+void admin_grant(struct rpc *rpc)
+{
+    const Credit *request = rpc->request;
+    struct change change;
+    const struct limit *limit = NULL;
+    if (!begin(rpc, &change) || !end(rpc, &change, change_grant(&change, request, &limit)))
+        return;
+    const struct balance_update *update =
+        balance_update_start(&rpc->engine->decider, &rpc->arena, limit, request);
+    store_flush(rpc->engine->decider.session);
+    if (update->transaction.failure)
+        rpc_fail(rpc, RPC_UNAVAILABLE, "it is granted, but the balance cannot be read: %s",
+                 update->transaction.failure);
+    else
+        rpc_reply(rpc, &(Ration__V1__Granted){PROTOBUF_C_MESSAGE_INIT(&DESCRIPTOR_OF(granted)),
+                                              update->balance, !change.news_count});
+}
+
+static void update_balances(struct rpc *rpc, const struct policy *policy, const Records *records)
+{
+    for (size_t i = 0; i < records->n_records; i++) {
+        const Credit *credit = records->records[i]->grant;
+        const struct limit *limit =
+            credit ? policy_find_limit(policy, from_wire(credit->limit)) : NULL;
+        if (limit && limit->algorithm == &prepaid)
+            balance_update_start(&rpc->engine->decider, &rpc->arena, limit, credit);
+    }
+    store_flush(rpc->engine->decider.session);
+}
+
 void admin_import(struct rpc *rpc)
 {
     const Records *request = rpc->request;
@@ -202,8 +241,11 @@ void admin_import(struct rpc *rpc)
         return;
     Ration__V1__ImportResult reply = RATION__V1__IMPORT_RESULT__INIT;
     import_records(&change, request, &reply);
-    if (end(rpc, &change, CHANGE_STAGED))
-        rpc_reply(rpc, &reply);
+    audit_import(&change, rpc->actor.name, from_wire(request->import_id));
+    if (!end(rpc, &change, CHANGE_STAGED))
+        return;
+    update_balances(rpc, change.policy, request);
+    rpc_reply(rpc, &reply);
 }
 
 void admin_export(struct rpc *rpc)
@@ -216,8 +258,9 @@ void admin_export(struct rpc *rpc)
     }
     Records records = RATION__V1__RECORDS__INIT;
     if (admin_fails_on_stall(rpc) ||
-        admin_fails_on_disk(rpc, export_page(rpc->engine->service->accounts->registry, &rpc->arena,
-                                             &position, page_size(request), &records)))
+        admin_fails_on_disk(rpc,
+                            export_page(rpc->engine->service->accounts->registry, &rpc->arena,
+                                        &position, admin_page_size(request->page_size), &records)))
         return;
     if (position)
         records.next_page_token = to_wire(text_of(arena_printf(&rpc->arena, "%lu", position)));

@@ -1,6 +1,15 @@
 #include "admin/admin.h"
 
+#include "base/bounds.h"
+#include "base/memory.h"
 #include "fleet/replica.h"
+
+#define USUAL_PAGE_SIZE 100
+
+size_t admin_page_size(uint32_t asked)
+{
+    return asked ? MIN(asked, MAX_PAGE_SIZE) : USUAL_PAGE_SIZE;
+}
 
 bool admin_fails_on_disk(struct rpc *rpc, int error)
 {

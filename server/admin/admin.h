@@ -12,11 +12,15 @@ void admin_delete_account(struct rpc *rpc);
 void admin_create_key(struct rpc *rpc);
 void admin_register_key(struct rpc *rpc);
 void admin_revoke_key(struct rpc *rpc);
+void admin_grant(struct rpc *rpc);
 void admin_import(struct rpc *rpc);
 void admin_export(struct rpc *rpc);
 
 void admin_get_activity(struct rpc *rpc);
 void admin_get_top(struct rpc *rpc);
+
+void admin_list_usage(struct rpc *rpc);
+void admin_list_events(struct rpc *rpc);
 
 void admin_get_usage(struct rpc *rpc);
 void admin_reset(struct rpc *rpc);
@@ -33,6 +37,9 @@ void dashboard_respond(struct exchange *exchange, unsigned status);
 bool admin_fails_on_disk(struct rpc *rpc, int error);
 /* The same for a disk that is stalled. */
 bool admin_fails_on_stall(struct rpc *rpc);
+/* Moves the ends of an account's windows now, rather than at its next call. */
+void admin_follow_anchor(struct rpc *rpc, enum account_kind kind, ProtobufCBinaryData name);
+size_t admin_page_size(uint32_t asked);
 uint64_t admin_wall_ms(const struct rpc *rpc);
 /* Those that status and metrics describe. */
 const struct counters *admin_counters(const struct service *service);

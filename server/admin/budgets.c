@@ -1,147 +1,166 @@
 #include "admin/budgets.h"
 
+#include "admin/explanation.h"
+#include "archive/report.h"
+#include "base/bounds.h"
 #include "base/memory.h"
-#include "base/timestamp.h"
 #include "decide/apply.h"
 #include "decide/cells.h"
 #include "decide/match.h"
-#include "observe/cause.h"
-#include "policy/rate_text.h"
+#include "decide/subject.h"
+#include "store/counters.h"
 
 typedef Ration__V1__Usage Usage;
 
 struct reading {
     struct transaction transaction;
-    struct decision *decision;
+    struct budget_survey *survey;
     struct match match;
-    struct cell cells[MAX_CELLS_PER_MATCH];
-    bool resets;
+    struct cell cells[MAX_CELLS_PER_MATCH + MAX_METER_CELLS];
+    UsageRow *recorded;
 };
 
-static void write_part(struct buffer *out, const struct decision *decision,
-                       const struct match *match, const struct part *part)
+static void tell_reset(const struct budget_survey *survey, const struct posting *posting,
+                       Event *event, const struct cell *about, const char *field, uint64_t before)
 {
-    const struct caller *caller = &decision->caller;
-    if (part->kind == PER_GLOBAL) {
-        buffer_add_string(out, "everyone");
-    } else if (part->kind == PER_ORG && !caller->org.size) {
-        buffer_printf(out, "holder %.*s (no org)", TEXT_ARG(caller->holder));
-    } else if (part->kind == PER_IP) {
-        buffer_add_string(out, "ip ");
-        write_counted_address(out, decision);
-    } else {
-        struct text value =
-            part->kind == PER_KEY ? caller->key_id : match_part_value(decision, match, part);
-        buffer_printf(out, "%s%.*s %.*s", part_names[part->kind], TEXT_ARG(part->name),
-                      TEXT_ARG(text_or(value, TEXT("(none)"))));
+    const struct caller *caller = &survey->decision->caller;
+    event->type = to_wire(TEXT("budget.reset"));
+    event->at_ms = posting->now.wall_ms;
+    event->actor = to_wire(survey->actor);
+    if (survey->scope != SCOPE_OPEN) {
+        event->holder = to_wire(survey->scope == SCOPE_HOLDER ? caller->holder : TEXT(""));
+        event->org = to_wire(caller->org);
     }
+    PAIR_ADD(posting->arena, event, before, DESCRIPTOR_OF(event__before_entry), text_of(field),
+             text_of(arena_printf(posting->arena, "%lu", before)));
+    PAIR_ADD(posting->arena, event, after, DESCRIPTOR_OF(event__after_entry), text_of(field),
+             TEXT("0"));
+    posting_add_event(posting, about, event);
 }
 
-static struct text describe_counter(const struct decision *decision, const struct match *match)
+static void reset_counter(struct reading *reading, struct instant now)
 {
-    struct buffer out = {.arena = decision->arena};
-    for (size_t i = 0; i < match->limit->part_count; i++) {
-        buffer_add_string(&out, i ? ", " : "");
-        write_part(&out, decision, match, &match->limit->parts[i]);
-    }
-    return buffer_text(&out);
+    struct match *match = &reading->match;
+    struct posting posting = {&reading->transaction, reading->survey->decision->arena, .now = now};
+    struct cell *ban = match->meter->ban;
+    /* The budget that callers share when memory is short is not this one's to reset. */
+    match->cell->edit.is_made = !match->sharing && !match->inherits;
+    if (ban)
+        ban->edit.is_made = ban->state.bytes.size;
+    bool was_used = match->cell->edit.is_made && match->budget.used;
+    if (!was_used && !match->meter->ban_left_ms)
+        return;
+    Event *event = meter_new_event(&posting, match, "");
+    if (match->meter->ban_left_ms)
+        PAIR_ADD(posting.arena, event, before, DESCRIPTOR_OF(event__before_entry), TEXT("banned"),
+                 TEXT("true"));
+    tell_reset(reading->survey, &posting, event, was_used ? match->cell : ban, "used",
+               match->budget.used);
 }
 
-static struct text describe_source(const struct decision *decision, const struct numbers *numbers)
+static void read_total(struct reading *reading, struct instant now)
 {
-    const struct caller *caller = &decision->caller;
-    struct buffer out = {.arena = decision->arena};
-    bool is_holders = numbers->source == SOURCE_HOLDER;
-    if (numbers->source == SOURCE_LIMIT)
-        return TEXT("the limit");
-    if (numbers->source == SOURCE_PLAN)
-        buffer_printf(&out, "plan %.*s", TEXT_ARG(numbers->plan.plan->name));
-    else
-        buffer_printf(&out, "%s %.*s (%s)", is_holders ? "holder" : "org",
-                      TEXT_ARG(is_holders ? caller->holder : caller->org),
-                      numbers->is_stored ? "stored" : "file");
-    if (numbers->override->until_ms)
-        buffer_printf(&out, " until %s",
-                      timestamp_format(decision->arena, numbers->override->until_ms).data);
-    return buffer_text(&out);
-}
-
-static const char *describe_plan(struct arena *arena, struct chosen_plan chosen)
-{
-    static const char *const sources[] = {
-        [SOURCE_DEFAULT_PLAN] = "the default", [SOURCE_LAPSE] = "the default, after a lapse",
-        [SOURCE_CALL] = "from the call",       [SOURCE_ORG] = "the org's",
-        [SOURCE_HOLDER] = "the holder's",
-    };
-    return chosen.plan
-               ? arena_printf(arena, "%s (%s)", chosen.plan->name.data, sources[chosen.source])
-               : "";
-}
-
-static Budget *describe_limit(struct arena *arena, const struct limit *limit)
-{
-    Budget *budget = message_new(arena, &DESCRIPTOR_OF(budget));
-    budget->limit = to_wire(limit->name);
-    budget->algorithm = to_wire(text_of(limit->algorithm->name));
-    budget->unit = to_wire(limit->unit);
-    return budget;
-}
-
-static void describe_numbers(const struct decision *decision, const struct match *match,
-                             Budget *budget)
-{
-    budget->rate = to_wire(rate_format(decision->arena, &match->rate));
-    budget->source = to_wire(describe_source(decision, &match->numbers));
-    budget->plan = to_wire(text_of(describe_plan(decision->arena, match->numbers.plan)));
-}
-
-static Budget *describe_match(const struct decision *decision, struct match *match)
-{
-    Budget *budget = describe_limit(decision->arena, match->limit);
-    describe_numbers(decision, match, budget);
-    budget->counter = to_wire(describe_counter(decision, match));
-    if (match->sharing || match->inherits)
-        budget->shared_by = to_wire(match_describe_sharers(decision, match));
-    budget->route = to_wire(match->hit ? match->hit->route->text : TEXT(""));
-    budget->cost = match->cost;
-    budget->used = match->budget.used;
-    budget->state = &match->state;
-    return budget;
+    const struct decision *decision = reading->survey->decision;
+    const struct match *match = &reading->match;
+    struct totals totals = totals_read(decision->arena, match->meter->totals->state);
+    struct total *total = totals_running(&totals, &match->rate, now.wall_ms, false);
+    if (reading->survey->follows_anchor && !total->is_new)
+        match->meter->totals->edit = totals_write(decision->arena, &totals);
+    total->included = match->rate.count;
+    total->is_unlimited = match->rate.is_unlimited;
+    reading->recorded =
+        report_total(&(struct report){.arena = decision->arena, .policy = decision->policy},
+                     meter_subject(match), total);
 }
 
 static void read_counter(struct transaction *transaction, struct instant now)
 {
     struct reading *reading = CONTAINER_OF(transaction, struct reading, transaction);
+    struct budget_survey *survey = reading->survey;
     struct match *match = &reading->match;
-    reading->decision->now = now;
-    match_judge(reading->decision, match);
+    survey->decision->now = now;
+    if (match->meter->totals)
+        read_total(reading, now);
+    if (match->rate.is_unlimited)
+        return;
+    match_judge(survey->decision, match);
     match_report(match);
-    match->state.reset_ms = match->budget.reset_ms;
-    /* The budget that callers share when memory is short is not this one's to reset. */
-    match->cell->edit =
-        (struct edit){.is_made = reading->resets && !match->sharing && !match->inherits};
+    match->state.reset_ms = MAX(match->budget.reset_ms, match->meter->ban_left_ms);
+    if (!survey->follows_anchor)
+        match->cell->edit = (struct edit){0};
+    if (survey->resets)
+        reset_counter(reading, now);
 }
 
-static void add_budget(struct budget_survey *survey, Usage *usage, const struct match *match)
+/* With a `row`, it is for that one's counter, whichever values the call has. */
+static void add_budget(struct budget_survey *survey, Usage *usage, const struct match *match,
+                       const LedgerRow *row)
 {
     struct decision *decision = survey->decision;
     struct reading *reading = ARENA_NEW(decision->arena, struct reading, 1);
     *reading =
         (struct reading){{reading->cells, .apply = read_counter, .needs_certainty = survey->resets},
-                         decision,
-                         *match,
-                         .resets = survey->resets};
-    match_make_cells(decision, &reading->match, reading->cells);
-    reading->transaction.count = reading->match.cell_count;
+                         survey,
+                         .match = *match};
+    meter_attach(decision, &reading->match);
+    if (!reading->match.meter)
+        *(reading->match.meter = ARENA_NEW(decision->arena, struct meter, 1)) =
+            (struct meter){.decision = decision};
+    if (row) {
+        struct counter_key key =
+            counter_key_companion((const struct counter_key *)row->key.data, COMPANION_TOTALS);
+        reading->match.meter->subject = from_wire(row->subject);
+        reading->transaction.count =
+            match_make_cells_at(decision, &reading->match, &key, reading->cells);
+    } else {
+        reading->transaction.count = match_make_cells(decision, &reading->match, reading->cells);
+    }
     store_submit(decision->decider->session, &reading->transaction);
     store_flush(decision->decider->session);
     if (reading->transaction.doubt.cause)
         survey->doubt = reading->transaction.doubt.cause;
-    if (reading->transaction.failure)
+    if (reading->transaction.failure) {
         survey->failure = reading->transaction.failure;
-    else
-        *ARENA_PUSH(decision->arena, usage->budgets, usage->n_budgets) =
-            describe_match(decision, &reading->match);
+        return;
+    }
+    Budget *budget = *ARENA_PUSH(decision->arena, usage->budgets, usage->n_budgets) =
+        explain_match(decision, &reading->match);
+    budget->recorded = reading->recorded;
+}
+
+/* Each counter of the caller's that has a total in the running window. False if there is none. */
+static bool add_recorded_budgets(struct budget_survey *survey, Usage *usage,
+                                 const struct match *match)
+{
+    const struct decision *decision = survey->decision;
+    const struct caller *caller = &decision->caller;
+    const struct limit *limit = match->limit;
+    struct text org = limit_counts_by(limit, PER_ORG) ? caller->org : TEXT("");
+    struct ledger_query query = {
+        limit->stored_name, limit->scope == SCOPE_HOLDER || !org.size ? caller->holder : TEXT(""),
+        org, decision->now.wall_ms, .most = MAX_SURVEYED_KEYS};
+    struct ledger_rows rows = {0};
+    struct map seen = {.arena = decision->arena};
+    uint64_t window_start_ms =
+        decision->now.wall_ms - MIN(decision->now.wall_ms, 2 * match->rate.period_ms);
+    ledger_find_totals(survey->archive, decision->arena, &query, &rows);
+    for (size_t i = rows.count; i-- > 0;) {
+        struct text *subject = ARENA_NEW(decision->arena, struct text, 1);
+        *subject = from_wire(rows.items[i]->subject);
+        if (rows.items[i]->opened_ms && rows.items[i]->from_ms >= window_start_ms &&
+            !map_put(&seen, subject))
+            continue;
+        rows.items[i] = NULL;
+    }
+    for (size_t i = 0; i < rows.count; i++)
+        if (rows.items[i])
+            add_budget(survey, usage, match, rows.items[i]);
+    if (query.position.size)
+        STRING_ADD(decision->arena, usage, notes,
+                   arena_printf(decision->arena,
+                                "%s may have more counters; `ration report` lists them all",
+                                limit->name.data));
+    return seen.count;
 }
 
 /* Counters are named by a hash, so one can be found only from all of its values. */
@@ -165,8 +184,15 @@ static bool is_callers(const struct budget_survey *survey, const struct limit *l
 {
     if (survey->only_limit.size && !text_equal(survey->only_limit, limit->name))
         return false;
+    if (survey->follows_anchor)
+        return limit->is_anchored && (survey->scope == SCOPE_HOLDER || limit->scope == SCOPE_ORG);
+    /* Whoever names such a limit means the one counter that the call's values lead to. */
+    if (survey->only_limit.size && limit->scope == SCOPE_OPEN)
+        return true;
     if (survey->scope == SCOPE_OPEN)
-        return limit->scope == SCOPE_OPEN && limit_counts_by(limit, PER_IP);
+        return survey->only_limit.size
+                   ? limit->scope == SCOPE_SHARED
+                   : limit->scope == SCOPE_OPEN && limit_counts_by(limit, PER_IP);
     if (survey->resets)
         return limit->scope == survey->scope &&
                (!survey->names_key || limit_counts_by(limit, PER_KEY));
@@ -184,12 +210,21 @@ static void survey_limit(struct budget_survey *survey, Usage *usage, const struc
     match_find_numbers(decision, &match);
     const char *missing = missing_value(decision, &match);
     bool lists_keys = limit_counts_by(limit, PER_KEY);
+    bool is_recorded = limit->is_recorded && !(survey->resets && match.rate.is_unlimited);
+    if (survey->resets && limit->algorithm == &prepaid) {
+        if (survey->only_limit.size)
+            STRING_ADD(decision->arena, usage, notes,
+                       "a balance is never reset; `ration grant` changes it");
+        return;
+    }
+    if (missing && is_recorded && add_recorded_budgets(survey, usage, &match))
+        return;
     if (survey->purge && limit->has_open_part && (missing || (lists_keys && !survey->names_key))) {
         survey->purge->limits[limit_tag(limit)] = true;
         if (missing)
             return;
     }
-    if (match.rate.is_unlimited || missing) {
+    if ((match.rate.is_unlimited && !is_recorded) || missing) {
         STRING_ADD(decision->arena, usage, notes,
                    match.rate.is_unlimited
                        ? arena_printf(decision->arena, "%s is unlimited", limit->name.data)
@@ -206,7 +241,7 @@ static void survey_limit(struct budget_survey *survey, Usage *usage, const struc
         }
         for (size_t key = 0; key < (lists_keys ? survey->key_count : 1); key++) {
             decision->caller.key_id = survey->key_ids[key];
-            add_budget(survey, usage, &match);
+            add_budget(survey, usage, &match, NULL);
         }
     }
 }
@@ -225,52 +260,30 @@ Usage *budgets_survey(struct budget_survey *survey)
     return usage;
 }
 
-static struct text describe_caller(const struct decision *decision)
+struct purge_note {
+    struct transaction transaction;
+    struct cell cell; /* none that exists */
+    struct budget_survey *survey;
+    uint64_t count;
+};
+
+static void note_purge(struct transaction *transaction, struct instant now)
 {
-    const struct caller *caller = &decision->caller;
-    if (caller->kind != CALLER_AUTHENTICATED)
-        return caller->kind == CALLER_INVALID_KEY ? TEXT("an invalid key")
-               : decision->is_let_in              ? TEXT("anonymous, and let in")
-                                                  : TEXT("anonymous, and not let in");
-    struct buffer out = {.arena = decision->arena};
-    buffer_printf(&out, "holder %.*s", TEXT_ARG(caller->holder));
-    if (caller->key_id.size)
-        buffer_printf(&out, ", key %.*s", TEXT_ARG(caller->key_id));
-    if (caller->org.size)
-        buffer_printf(&out, ", org %.*s", TEXT_ARG(caller->org));
-    const struct terms *terms = &caller->terms;
-    if (terms->own.plan)
-        buffer_printf(&out, ", plan %.*s", TEXT_ARG(terms->own.plan->name));
-    if (terms->own.source == SOURCE_LAPSE)
-        buffer_printf(&out, " (%s)", terms->lapse);
-    if (terms->unknown_plan.size)
-        buffer_printf(&out, " (the plan %.*s is not declared)", TEXT_ARG(terms->unknown_plan));
-    if (terms->of_org.plan != terms->own.plan)
-        buffer_printf(&out, "; limits per org take %s%s",
-                      terms->of_org.plan ? "the plan " : "no plan",
-                      describe_plan(decision->arena, terms->of_org));
-    return buffer_text(&out);
+    struct purge_note *note = CONTAINER_OF(transaction, struct purge_note, transaction);
+    struct posting posting = {transaction, note->survey->decision->arena, .now = now};
+    Event *event = message_new(posting.arena, &DESCRIPTOR_OF(event));
+    event->limit = to_wire(note->survey->only_limit);
+    note->cell.edit.is_made = true;
+    tell_reset(note->survey, &posting, event, &note->cell, "counters", note->count);
 }
 
-Ration__V1__Explanation *budgets_explain(struct decision *decision)
+void budgets_note_purge(struct budget_survey *survey, uint64_t count)
 {
-    struct arena *arena = decision->arena;
-    Ration__V1__Explanation *explanation = message_new(arena, &DESCRIPTOR_OF(explanation));
-    explanation->caller = to_wire(describe_caller(decision));
-    explanation->decision = &decision->reply;
-    for (size_t i = 0, next_match = 0; i < decision->policy->limit_count; i++) {
-        const struct limit *limit = &decision->policy->limits[i];
-        Budget **budget = ARENA_PUSH(arena, explanation->limits, explanation->n_limits);
-        if (next_match < decision->match_count && decision->matches[next_match].limit == limit) {
-            *budget = describe_match(decision, &decision->matches[next_match++]);
-            continue;
-        }
-        struct match match = {0};
-        const char *why = match_try(decision, limit, &match);
-        *budget = describe_limit(arena, limit);
-        (*budget)->skipped = to_wire(text_of(why ? why : "the gate refuses the call first"));
-        if (!why || match.rate.is_unlimited)
-            describe_numbers(decision, &match, *budget);
-    }
-    return explanation;
+    struct purge_note note = {
+        {&note.cell, 1, .apply = note_purge},
+        {counter_key_beside(&(struct counter_key){{0}}), .label = {.class = COUNTER_SHARED}},
+        survey,
+        count};
+    store_submit(survey->decision->decider->session, &note.transaction);
+    store_flush(survey->decision->decider->session);
 }

@@ -28,6 +28,9 @@ static const struct {
     [EVENT_SETTLED] = {"settlements_total", "Settles that were applied."},
     [EVENT_ALREADY_SETTLED] = {"repeated_settlements_total", "Settles of a closed receipt."},
     [EVENT_UNKNOWN_RECEIPT] = {"unknown_receipts_total", "Settles of a lapsed or forged receipt."},
+    [EVENT_BAN] = {"bans_total", "Bans that have started."},
+    [EVENT_NOT_RECORDED] = {"unrecordable_calls_total",
+                            "Calls that were refused for lack of memory to record them."},
     [EVENT_SHED] = {"shed_calls_total", "Calls that a replica refused because it was overloaded."},
     [EVENT_CANCELLED] = {"cancelled_calls_total",
                          "Calls that were dropped because their callers had left."},
@@ -171,7 +174,8 @@ static void write_store(struct buffer *out, const struct service *service)
                                   : counters->usage.lapsed_receipts);
     struct journal_writer_status disk = journal_writer_status(service->journal);
     write_single(out, "disk_alarm", "gauge", "1 while the disk fails, stalls or is behind.",
-                 disk.error || disk.is_stalled || disk.is_behind || disk.has_lost_ring);
+                 disk.error || disk.is_stalled || disk.is_behind || disk.has_lost_ring ||
+                     service->archiver.error);
     write_single(out, "journal_lag_bytes", "gauge", "Charges that are not yet synced to disk.",
                  disk.lag_bytes);
     write_single(out, "journal_bytes", "gauge", "The size of the journal.", disk.journal_bytes);

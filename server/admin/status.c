@@ -74,6 +74,10 @@ static void add_alarms(struct arena *arena, struct service *service, Status *sta
     if (disk.is_behind)
         STRING_ADD(arena, status, alarms,
                    "some charges are in memory only, until the disk catches up");
+    if (service->archiver.error)
+        STRING_ADD(arena, status, alarms,
+                   arena_printf(arena, "the archive of events and totals cannot be used: %s",
+                                mdb_strerror(service->archiver.error)));
     add_memory_alarms(arena, service, status);
     if (!service->replica)
         return;
@@ -141,14 +145,16 @@ void admin_diff_policy(struct rpc *rpc)
     }
     const struct directory *directory = rpc->engine->service->directory;
     struct findings changes = {.arena = arena}, fresh = changes, orphans = changes,
-                    hidden = changes;
+                    hidden = changes, totals = changes;
     impact_changes(&changes, directory_policy(directory), new);
     impact_fresh_counters(&fresh, directory_policy(directory), new, admin_wall_ms(rpc));
     impact_orphans(&orphans, directory, new, admin_wall_ms(rpc));
+    reloads_find_balances(rpc->engine->service->reloads, new, &orphans);
+    impact_totals(&totals, directory_policy(directory), new);
     impact_hidden(&hidden, rpc->engine->service->accounts->registry, new, admin_wall_ms(rpc));
     policy_free(new);
-    rpc_reply(rpc,
-              &(Ration__V1__PolicyDiff){PROTOBUF_C_MESSAGE_INIT(&DESCRIPTOR_OF(policy_diff)),
-                                        changes.count, changes.lines, fresh.count, fresh.lines,
-                                        orphans.count, orphans.lines, hidden.count, hidden.lines});
+    rpc_reply(rpc, &(Ration__V1__PolicyDiff){PROTOBUF_C_MESSAGE_INIT(&DESCRIPTOR_OF(policy_diff)),
+                                             changes.count, changes.lines, fresh.count, fresh.lines,
+                                             orphans.count, orphans.lines, hidden.count,
+                                             hidden.lines, totals.count, totals.lines});
 }

@@ -1,6 +1,7 @@
 #include "admin/admin.h"
 
 #include "admin/budgets.h"
+#include "admin/explanation.h"
 #include "base/bounds.h"
 #include "base/suggest.h"
 #include "decide/cells.h"
@@ -59,11 +60,12 @@ static void follow_activity(struct rpc *rpc, struct traces *traces, Call *call)
     call->org = call->org.len ? call->org : last->org;
 }
 
-/* With the registry's `lock` held. The record is found again, since a newer one takes over its list
+/* The record is found again, since a newer one takes over its list
  * of keys. */
-static void add_known_keys(struct traces *traces, const struct registry *registry,
+static void add_known_keys(struct traces *traces, struct registry *registry,
                            const struct caller *caller)
 {
+    pthread_mutex_lock(&registry->lock);
     const struct account *file = caller->terms.holder.file;
     const struct stored_account *stored =
         map_find(&registry->directory->stored.by_name[ACCOUNT_HOLDER], caller->holder);
@@ -73,6 +75,7 @@ static void add_known_keys(struct traces *traces, const struct registry *registr
          key = LIST_NEXT(key, link))
         if (!traces->survey->names_key && !key->key.is_revoked)
             add_key_id(traces, key->key.id);
+    pthread_mutex_unlock(&registry->lock);
     if (!traces->survey->key_count)
         add_key_id(traces, caller->key_id);
 }
@@ -93,19 +96,31 @@ static struct purge *plan_purge(struct rpc *rpc, const struct budget_survey *sur
     return purge;
 }
 
+/* Only the archive can list such a limit's counters. */
+static bool has_recorded_values(const struct policy *policy)
+{
+    for (const struct limit *limit = policy->limits; limit < policy->limits + policy->limit_count;
+         limit++)
+        if (limit->is_recorded && (limit->has_open_part || limit_counts_by(limit, PER_HOST)))
+            return true;
+    return false;
+}
+
 static void answer_survey(struct rpc *rpc, struct traces *traces)
 {
     struct service *service = rpc->engine->service;
     struct budget_survey *survey = traces->survey;
-    pthread_mutex_lock(&service->accounts->registry->lock);
     add_known_keys(traces, service->accounts->registry, &survey->decision->caller);
-    pthread_mutex_unlock(&service->accounts->registry->lock);
     survey->purge = plan_purge(rpc, survey);
+    if (survey->scope != SCOPE_OPEN && has_recorded_values(survey->decision->policy))
+        archiver_catch_up(&service->archiver);
     Ration__V1__Usage *usage = budgets_survey(survey);
     if (!survey->failure && survey->purge && memchr(survey->purge->limits, true, LIMIT_TAGS)) {
         survey->failure = service->store->methods->purge(rpc->engine->decider.session,
                                                          survey->purge, &usage->removed_counters);
         sharers_forget(&service->sharers, survey->purge->owner);
+        if (usage->removed_counters)
+            budgets_note_purge(survey, usage->removed_counters);
     }
     if (survey->failure)
         rpc_fail(rpc, RPC_UNAVAILABLE, "%s, so some budgets may not be reset", survey->failure);
@@ -120,9 +135,16 @@ static void answer_survey(struct rpc *rpc, struct traces *traces)
 static void survey_budgets(struct rpc *rpc, bool resets)
 {
     const Ration__V1__UsageRequest *request = rpc->request;
-    Call *call = request->caller;
-    if (!call || !(call->holder.len || call->api_key.len || call->org.len || call->ip.len)) {
-        rpc_fail(rpc, RPC_INVALID_ARGUMENT, "caller: give a holder, an api_key, an org or an ip");
+    Call *call = request->caller ? request->caller : message_new(&rpc->arena, &DESCRIPTOR_OF(call));
+    const struct limit *limit =
+        map_find(&directory_policy(rpc->engine->service->directory)->limits_by_name,
+                 from_wire(request->limit));
+    bool names_counter = request->limit.len && (!limit || limit->scope > SCOPE_ORG);
+    if (!(call->holder.len || call->api_key.len || call->org.len || call->ip.len ||
+          names_counter)) {
+        rpc_fail(rpc, RPC_INVALID_ARGUMENT,
+                 "caller: give a holder, an api_key, an org or an ip; or name a limit that counts "
+                 "by none of the first three");
         return;
     }
     struct budget_survey survey = {
@@ -133,6 +155,8 @@ static void survey_budgets(struct rpc *rpc, bool resets)
         .only_limit = from_wire(request->limit),
         .names_key = call->key_id.len > 0,
         .resets = resets,
+        .actor = rpc->actor.name,
+        .archive = &rpc->engine->service->archiver.archive,
     };
     survey.decision->caller.is_past = call->holder.len;
     struct traces traces = {&rpc->arena, &survey, .key_ids = {.arena = &rpc->arena}};
@@ -158,6 +182,24 @@ static void survey_budgets(struct rpc *rpc, bool resets)
     }
 }
 
+void admin_follow_anchor(struct rpc *rpc, enum account_kind kind, ProtobufCBinaryData name)
+{
+    Call *call = message_new(&rpc->arena, &DESCRIPTOR_OF(call));
+    call->holder = kind == ACCOUNT_HOLDER ? name : to_wire(token_generate(&rpc->arena));
+    call->org = kind == ACCOUNT_ORG ? name : call->org;
+    struct budget_survey survey = {
+        decision_new(&rpc->engine->decider, &rpc->arena, call, ACTION_CHECK),
+        kind == ACCOUNT_HOLDER ? SCOPE_HOLDER : SCOPE_ORG,
+        .follows_anchor = true,
+        .archive = &rpc->engine->service->archiver.archive,
+    };
+    struct traces traces = {&rpc->arena, &survey, .key_ids = {.arena = &rpc->arena}};
+    if (!decision_prepare(survey.decision))
+        return;
+    add_known_keys(&traces, rpc->engine->service->accounts->registry, &survey.decision->caller);
+    budgets_survey(&survey);
+}
+
 void admin_get_usage(struct rpc *rpc)
 {
     survey_budgets(rpc, false);
@@ -177,7 +219,7 @@ static void explain(struct decision *decision)
     else if (decision->failure)
         rpc_fail(decision->context, RPC_UNAVAILABLE, "%s", decision->failure);
     else
-        rpc_reply(decision->context, budgets_explain(decision));
+        rpc_reply(decision->context, explain_decision(decision));
 }
 
 void admin_explain(struct rpc *rpc)

@@ -69,6 +69,23 @@ static bool is_let_in(struct exchange *exchange, enum access access, bool is_for
     return false;
 }
 
+/* It has been let in. */
+static bool is_permitted(struct exchange *exchange, const struct method *method)
+{
+    struct rpc *rpc = &exchange->rpc;
+    const struct actor *actor =
+        tokens_find_actor(rpc->engine->service->tokens,
+                          bearer_token(headers_find(&exchange->headers, TEXT("Authorization"))));
+    rpc->actor = actor ? (struct actor){actor->role, arena_copy(&rpc->arena, actor->name)}
+                       : (struct actor){0};
+    if (actor && (admin_role_has(actor->role, method->role) ||
+                  (actor->role == ADMIN_ROLE_SUPPORT && method->lets_support_in)))
+        return true;
+    rpc_fail(rpc, RPC_PERMISSION_DENIED, "this takes a token with the role %s%s",
+             admin_role_names[method->role], method->role ? " or admin" : "");
+    return false;
+}
+
 void router_begin(struct exchange *exchange)
 {
     struct rpc *rpc = &exchange->rpc;
@@ -88,7 +105,8 @@ void router_begin(struct exchange *exchange)
         exchange->handle = page->handle;
     } else if (method && method->kind == METHOD_UNARY) {
         rpc->method = method;
-        connect_begin(exchange);
+        if (!is_admin || is_permitted(exchange, method))
+            connect_begin(exchange);
     } else {
         rpc_fail(rpc, RPC_UNIMPLEMENTED, "there is no %s on this port",
                  quoted(&rpc->arena, exchange->path));

@@ -68,6 +68,12 @@ static inline void buffer_add_varint(struct buffer *buffer, uint64_t value)
     buffer_end_at(buffer, put_varint(buffer_room(buffer, MAX_VARINT_BYTES), value));
 }
 
+/* With its size before it. */
+static inline void buffer_add_sized(struct buffer *buffer, struct text text)
+{
+    buffer_end_at(buffer, put_sized(buffer_room(buffer, MAX_VARINT_BYTES + text.size), text));
+}
+
 static inline struct text buffer_text(const struct buffer *buffer)
 {
     return (struct text){buffer->data, buffer->size};

@@ -80,8 +80,46 @@ static inline bool take_varint(struct text *rest, uint128_t *value)
 
 static inline bool take_varint64(struct text *rest, uint64_t *value)
 {
+    uint64_t narrow = 0;
+    for (size_t i = 0; i < rest->size && i < 9; i++) {
+        narrow |= (uint64_t)(rest->data[i] & 0x7F) << (7 * i);
+        if (!(rest->data[i] & 0x80)) {
+            *rest = text_skip(*rest, i + 1);
+            *value = narrow;
+            return true;
+        }
+    }
     uint128_t wide;
     bool taken = take_varint(rest, &wide);
     *value = (uint64_t)wide;
     return taken && wide <= UINT64_MAX;
+}
+
+static inline char *put_signed(char *out, int64_t value)
+{
+    return put_varint(out, (uint64_t)value << 1 ^ (value < 0 ? UINT64_MAX : 0));
+}
+
+static inline bool take_signed(struct text *rest, int64_t *value)
+{
+    uint64_t zigzag;
+    bool taken = take_varint64(rest, &zigzag);
+    *value = (int64_t)(zigzag >> 1 ^ -(zigzag & 1));
+    return taken;
+}
+
+/* With its size before it. */
+static inline char *put_sized(char *out, struct text text)
+{
+    return text_put(put_varint(out, text.size), text);
+}
+
+static inline bool take_sized(struct text *rest, struct text *text)
+{
+    uint64_t size;
+    if (!take_varint64(rest, &size) || size > rest->size)
+        return false;
+    *text = (struct text){rest->data, size};
+    *rest = text_skip(*rest, size);
+    return true;
 }

@@ -119,3 +119,19 @@ const char *quoted(struct arena *arena, struct text text)
     buffer_add_string(&out, shown < text.size ? "...\"" : "\"");
     return buffer_string(&out);
 }
+
+void escape_csv(struct buffer *out, struct text text)
+{
+    struct text rest = text_trim(text);
+    bool is_formula = text.size && (text_has(TEXT("\t\r\n'"), text.data[0]) ||
+                                    (rest.size && text_has(TEXT("=+-@"), rest.data[0])));
+    bool is_number = rest.size && text_has(TEXT(DIGITS "."), rest.data[0]) &&
+                     text_take_while(&rest, DIGITS ".,:/-+eE% ").size && !rest.size;
+    buffer_add_string(out, is_formula || is_number ? "\"'" : "\"");
+    for (size_t i = 0; i < text.size; i++) {
+        if (text.data[i] == '"')
+            buffer_add_char(out, '"');
+        buffer_add_char(out, text.data[i]);
+    }
+    buffer_add_char(out, '"');
+}

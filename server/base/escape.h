@@ -14,6 +14,9 @@ void escape_markup(struct buffer *out, struct text text);
 void escape_percent(struct buffer *out, struct text text);
 /* For a terminal or a log line: \xXX for control characters and bytes that are not UTF-8. */
 void escape_controls(struct buffer *out, struct text text);
+/* A whole cell of CSV. One that a spreadsheet would take for a formula, a number or a date gets an
+ * apostrophe first. */
+void escape_csv(struct buffer *out, struct text text);
 
 /* Safe for a message: in double quotes, with controls escaped, and cut short if long. */
 const char *quoted(struct arena *arena, struct text text);

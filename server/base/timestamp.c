@@ -56,7 +56,7 @@ static const char *take_time_of_day(struct text *rest, int64_t *time_ms)
     return NULL;
 }
 
-const char *timestamp_parse(struct text text, uint64_t *time_ms)
+static const char *parse(struct text text, int64_t time_of_day_ms, uint64_t *time_ms)
 {
     text = text_trim(text);
     int64_t year, month, day;
@@ -68,13 +68,22 @@ const char *timestamp_parse(struct text text, uint64_t *time_ms)
         day > days_before_month(months + 1) - days_before_month(months))
         return "there is no such day; write it as year-month-day";
 
-    int64_t time_of_day_ms = DAY_MS;
     const char *problem = text.size ? take_time_of_day(&text, &time_of_day_ms) : NULL;
     if (problem || text.size)
         return problem ? problem : EXPECTED;
     int64_t total_ms = (days_before_month(months) + day - 1) * (int64_t)DAY_MS + time_of_day_ms;
     *time_ms = MIN((uint64_t)MAX(total_ms, 1), LAST_TIME_MS - 1);
     return NULL;
+}
+
+const char *timestamp_parse(struct text text, uint64_t *time_ms)
+{
+    return parse(text, DAY_MS, time_ms);
+}
+
+const char *timestamp_parse_start(struct text text, uint64_t *time_ms)
+{
+    return parse(text, 0, time_ms);
 }
 
 struct text timestamp_format(struct arena *arena, uint64_t time_ms)

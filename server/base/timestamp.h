@@ -17,6 +17,8 @@ int64_t days_before_month(int64_t month);
 /* RFC 3339, or a bare date, which gives the end of that day in UTC. Returns what is wrong, or NULL.
  * The result is at least 1, so 0 can mean "never". */
 const char *timestamp_parse(struct text text, uint64_t *time_ms);
+/* The same, but a bare date gives its first instant. */
+const char *timestamp_parse_start(struct text text, uint64_t *time_ms);
 
 /* RFC 3339 in UTC, with milliseconds only if there are any. */
 struct text timestamp_format(struct arena *arena, uint64_t time_ms);

@@ -14,9 +14,12 @@ static const struct flag set_flags[] = {
     {"plan", "NAME", "a plan of the policy", false},
     {"subscription", "STATUS", "such as active or canceled", false},
     {"paid-until", "TIME", "a date, or an RFC 3339 time", false},
+    {"billing-anchor", "TIME", "when its billing periods start; likewise", false},
     {"disabled", NULL, "refuse every call with 403", false},
     {"enabled", NULL, "undo that, also over the policy file", false},
     {"limit", "NAME=RATE", "override a limit, with a rate or 'N concurrent'; may be repeated",
+     false},
+    {"overage", "NAME=HOW", "past a quota: refuse, allow or a prepaid limit; may be repeated",
      false},
     {"burst", "N", "the burst of those overrides", false},
     {"until", "TIME", "when those overrides lapse", false},
@@ -105,6 +108,20 @@ static void print_deletion(struct arena *arena, const void *reply)
 
 static const struct presenter view_presenter = {&DESCRIPTOR_OF(account_view), print_view, NULL};
 
+static Ration__V1__Override *override_of(const struct arguments *arguments, Account *account,
+                                         struct text name)
+{
+    for (size_t i = 0; i < account->n_limits; i++)
+        if (text_equal(entry_key(account->limits[i]), name))
+            return account->limits[i]->value;
+    OverrideEntry *entry =
+        MESSAGE_ADD(arguments->arena, account, limits, DESCRIPTOR_OF(account__limits_entry));
+    entry->key = to_wire(name);
+    entry->value = message_new(arguments->arena, &DESCRIPTOR_OF(override));
+    entry->value->until = flag_wire(arguments, "until");
+    return entry->value;
+}
+
 static const char *read_overrides(const struct arguments *arguments, Account *account)
 {
     uint64_t burst = 0;
@@ -115,13 +132,14 @@ static const char *read_overrides(const struct arguments *arguments, Account *ac
     for (size_t cursor = 0; flag_next_pair(arguments, "limit", &cursor, &name, &value);) {
         if (!value.size)
             return "--limit takes NAME=RATE, such as general=600/minute";
-        OverrideEntry *entry =
-            MESSAGE_ADD(arguments->arena, account, limits, DESCRIPTOR_OF(account__limits_entry));
-        entry->key = to_wire(name);
-        entry->value = message_new(arguments->arena, &DESCRIPTOR_OF(override));
-        entry->value->rate = to_wire(value);
-        entry->value->burst = burst;
-        entry->value->until = flag_wire(arguments, "until");
+        Ration__V1__Override *override = override_of(arguments, account, name);
+        override->rate = to_wire(value);
+        override->burst = burst;
+    }
+    for (size_t cursor = 0; flag_next_pair(arguments, "overage", &cursor, &name, &value);) {
+        if (!value.size)
+            return "--overage takes NAME=HOW, such as tokens=allow";
+        override_of(arguments, account, name)->overage = to_wire(value);
     }
     return !account->n_limits && (given_burst || flag_value(arguments, "until", NULL))
                ? "--burst and --until need --limit"

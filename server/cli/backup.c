@@ -1,6 +1,7 @@
 /* LMDB lets a second process read beside the server, so a backup needs no part of it. */
 #include "command/command.h"
 
+#include "archive/archive.h"
 #include "base/bounds.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -99,14 +100,27 @@ static bool copy_folder(struct arena *arena, const char *from, const char *to)
                                     arena_printf(arena, "%s/" HISTORY_FOLDER, to));
         database_close(history);
     }
+    /* After the counters, since a total leaves those only once it is here. */
+    const char *archive_path = folder_file(&source, ARCHIVE_FOLDER);
+    if (is_copied && access(archive_path, F_OK) == 0) {
+        struct archive archive;
+        is_copied = archive_open(&archive, archive_path, MDB_RDONLY, 0) &&
+                    copy(arena, archive.database, archive_path,
+                         arena_printf(arena, "%s/" ARCHIVE_FOLDER, to));
+        archive_close(&archive);
+    }
     folder_close(&source);
     return is_copied;
 }
 
 static void remove_draft(struct arena *arena, const char *draft)
 {
-    static const char *const names[] = {HISTORY_FOLDER "/" DATABASE_FILE, HISTORY_FOLDER,
-                                        DATABASE_FILE, ""};
+    static const char *const names[] = {HISTORY_FOLDER "/" DATABASE_FILE,
+                                        HISTORY_FOLDER,
+                                        ARCHIVE_FOLDER "/" DATABASE_FILE,
+                                        ARCHIVE_FOLDER,
+                                        DATABASE_FILE,
+                                        ""};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         remove(arena_printf(arena, "%s/%s", draft, names[i]));
 }
@@ -127,7 +141,8 @@ static bool is_id_taken(struct arena *arena, const char *folder)
 static void take_free_id(struct arena *arena, const char *data)
 {
     while (getpid() == 1 || is_id_taken(arena, data) ||
-           is_id_taken(arena, arena_printf(arena, "%s/" HISTORY_FOLDER, data))) {
+           is_id_taken(arena, arena_printf(arena, "%s/" HISTORY_FOLDER, data)) ||
+           is_id_taken(arena, arena_printf(arena, "%s/" ARCHIVE_FOLDER, data))) {
         int status;
         pid_t child = fork();
         if (child < 0)
@@ -187,10 +202,9 @@ const struct command backup_command = {
     .min_operands = 1,
     .max_operands = 1,
     .summary = "Copy a data folder, also while a server runs on it",
-    .details =
-        "It copies budgets, stored accounts and activity, but no tokens. Run it on the server's\n"
-        "machine, as the server's user. To restore, stop the server and copy the backup's\n"
-        "contents into its data folder.",
+    .details = "It copies all but the tokens. Run it on the server's\n"
+               "machine, as the server's user. To restore, stop the server and copy the backup's\n"
+               "contents into its data folder.",
     .flags = {flags},
     .run = backup,
 };

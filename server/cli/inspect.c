@@ -5,13 +5,10 @@
 
 #include "base/memory.h"
 #include "base/timestamp.h"
+#include "cli/times.h"
 #include "decide/call.h"
 #include "decide/settlement.h"
 #include "policy/rate_text.h"
-
-#include <time.h>
-
-#define AROUND_MS (5 * MINUTE_MS)
 
 static const struct flag caller_flags[] = {
     {"holder", "NAME", "the holder, which may also be the first word", false},
@@ -150,48 +147,6 @@ static enum exit_code run_reset(const struct arguments *arguments)
     return run_on_budgets(arguments, "Reset", &reset_report);
 }
 
-/* A local date and time, or the last time that the local clock showed HH:MM. */
-static bool parse_local_time(const char *text, time_t now, uint64_t *time_ms)
-{
-    static const char *const forms[] = {"%H:%M", "%F %H:%M", "%FT%H:%M"};
-    for (size_t i = 0; i < COUNT_OF(forms); i++) {
-        struct tm parts;
-        const char *end = strptime(text, forms[i], localtime_r(&now, &parts));
-        if (!end || *end)
-            continue;
-        parts.tm_sec = 0;
-        parts.tm_isdst = -1;
-        struct tm today = parts;
-        parts.tm_mday -= i == 0 && mktime(&today) > now + (time_t)(AROUND_MS / SECOND_MS);
-        *time_ms = (uint64_t)mktime(&parts) * SECOND_MS;
-        return true;
-    }
-    return false;
-}
-
-static bool read_time(const struct arguments *arguments, const char *flag, uint64_t *time_ms)
-{
-    const char *text = flag_value(arguments, flag, NULL);
-    time_t now = time(NULL);
-    struct rate ago;
-    if (!text || parse_local_time(text, now, time_ms))
-        return true;
-    if (!rate_parse(arguments->arena, text_of(arena_printf(arguments->arena, "1/%s", text)),
-                    &ago)) {
-        *time_ms = (uint64_t)now * SECOND_MS - ago.period_ms;
-        return true;
-    }
-    const char *problem = timestamp_parse(text_of(text), time_ms);
-    if (problem)
-        usage_error(
-            arguments,
-            "--%s takes a length such as 30m, a local time such as 14:03, or a full time: %s", flag,
-            problem);
-    else if (!strchr(text, ':') && strcmp(flag, "since") == 0)
-        *time_ms -= DAY_MS; /* a bare date stands for its end */
-    return !problem;
-}
-
 static enum exit_code run_on_activity(const struct arguments *arguments, const char *method,
                                       const struct presenter *presenter)
 {
@@ -201,8 +156,8 @@ static enum exit_code run_on_activity(const struct arguments *arguments, const c
     request.ip = flag_wire(arguments, "ip");
     request.request_id = flag_wire(arguments, "request-id");
     uint64_t at_ms = 0, count = 0;
-    if (!read_time(arguments, "since", &request.from_ms) ||
-        !read_time(arguments, "until", &request.to_ms) || !read_time(arguments, "at", &at_ms) ||
+    if (!flag_time(arguments, "since", &request.from_ms) ||
+        !flag_time(arguments, "until", &request.to_ms) || !flag_time(arguments, "at", &at_ms) ||
         !flag_number(arguments, "count", 1, 1000, &count))
         return EXIT_USAGE;
     if (at_ms > AROUND_MS) {
@@ -274,9 +229,11 @@ const struct command inspect_commands[] = {
      "[HOLDER]",
      0,
      1,
-     "Make one caller's budgets whole",
-     "The caller is a holder, or else --api-key, --org or --ip. Budgets that it shares "
-     "with\nothers, such as its org's, stay as they are.",
+     "Make one caller's budgets whole, and lift its bans",
+     "The caller is a holder, or else --api-key, --org or --ip. Budgets that it shares with\n"
+     "others, such as its org's, stay as they are, and so do balances and recorded totals. It\n"
+     "lifts bans. With --limit and the values that it counts by, it resets any one counter.\n\n"
+     "Example:\n  ration reset --limit logins --attribute user=alice",
      {caller_flags, call_flags, limit_flag, remote_flags},
      run_reset},
     {"activity",

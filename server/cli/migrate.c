@@ -53,13 +53,28 @@ static bool found_fleet(struct migration *migration)
     fleet_set_clock(&replica->fleet, time, asked_ns);
     replica->fleet.steady_shift_ms = replica->roster.identity->steady_shift_ms =
         clock_now(&migration->clock).steady_ms - fleet_now(&replica->fleet).wall_ms;
-    if (!roster_beat(&replica->roster, valkey, NULL))
+    if (!roster_beat(&replica->roster, valkey, NULL) || !recovery_note_migration(valkey))
         return !fails(valkey_problem(valkey->client));
     const unsigned char *fleet_secret = replica->fleet.store.secret;
     bool is_ours = memcmp(fleet_secret, migration->folder.secret, SECRET_BYTES) == 0;
     if (!is_ours)
         log_error("a replica has just started on this Valkey. Migrate into an empty one");
     return is_ours;
+}
+
+/* As any replica keeps the balances and totals that it has written. */
+static int keep_copies(struct migration *migration)
+{
+    struct journal_marks marks;
+    struct buffer records = {0};
+    for (size_t i = 0; i < SHARD_COUNT; i++)
+        record_write_copies(&records, &migration->replica.fleet.cache->shards[i]);
+    int error =
+        journal_read_marks(&migration->folder, &marks)
+            ? journal_commit(migration->folder.database, &marks, buffer_text(&records), &(bool){0})
+            : MDB_CORRUPTED;
+    buffer_free(&records);
+    return error;
 }
 
 static bool move(struct migration *migration)
@@ -74,7 +89,7 @@ static bool move(struct migration *migration)
         return false;
     }
     int error = roster_save(&replica->roster, journal_forget);
-    if (error) {
+    if (error || (error = keep_copies(migration))) {
         log_error("cannot write in %s: %s", migration->folder.path, mdb_strerror(error));
         return false;
     }
@@ -87,8 +102,9 @@ static bool load_and_move(struct migration *migration)
 {
     if (!registry_load(&migration->registry, &migration->directory, &migration->folder))
         return false;
-    struct journal_writer *writer =
-        journal_writer_start(&migration->folder, migration->local.counters, &migration->clock);
+    struct journal_writer *writer = journal_writer_start(
+        &migration->folder, (struct journaled){.counters = migration->local.counters},
+        &migration->clock);
     if (!writer || !journal_writer_stop(writer))
         return false;
     struct replica *replica = &migration->replica;
@@ -97,6 +113,7 @@ static bool load_and_move(struct migration *migration)
                &migration->local);
     bool is_moved = replica_open(replica, &migration->registry) && move(migration);
     replica_close(replica);
+    fleet_free(&replica->fleet);
     return is_moved;
 }
 

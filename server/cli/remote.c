@@ -55,7 +55,7 @@ bool remote_open(struct remote *remote, const struct arguments *arguments, const
         (struct remote){.arguments = arguments, .prints_json = flag_value(arguments, "json", NULL)};
     const char *path = token_file_path(arguments, ACCESS_ADMIN);
     struct token_list tokens = {0};
-    const char *problem = path ? token_list_read(arena, path, &tokens)
+    const char *problem = path ? token_list_read(arena, path, true, &tokens)
                                : "it needs the admin token: give --data DIR or --admin-token-file "
                                  "FILE, or set RATION_DATA";
     if (problem) {
@@ -65,7 +65,7 @@ bool remote_open(struct remote *remote, const struct arguments *arguments, const
     remote->url =
         base_url(arguments, address ? address : flag_value(arguments, "admin", "127.0.0.1"));
     remote->headers = curl_slist_append(
-        NULL, arena_printf(arena, "Authorization: Bearer %s", tokens.items[0].data));
+        NULL, arena_printf(arena, "Authorization: Bearer %s", token_list_strongest(&tokens).data));
     remote->headers = curl_slist_append(remote->headers, "Content-Type: application/proto");
     CURL *curl = remote->curl = curl_easy_init();
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, remote->headers);

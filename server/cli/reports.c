@@ -2,25 +2,16 @@
 
 #include "base/bounds.h"
 #include "base/timestamp.h"
+#include "cli/times.h"
 #include "command/columns.h"
 #include "decide/settlement.h"
 #include "limit/algorithm.h"
 
 #include <stdio.h>
-#include <time.h>
 
 static const char *shown(struct arena *arena, ProtobufCBinaryData text)
 {
     return printable(arena, from_wire(text));
-}
-
-static struct text local_time(struct arena *arena, uint64_t time_ms, bool with_seconds)
-{
-    struct tm parts;
-    char text[64];
-    strftime(text, sizeof text, with_seconds ? "%F %T %Z" : "%F %R %Z",
-             localtime_r(&(time_t){(time_t)(time_ms / SECOND_MS)}, &parts));
-    return arena_copy(arena, text_of(text));
 }
 
 static void print_lines(struct arena *arena, const char *heading, const char *indent,
@@ -150,6 +141,51 @@ static enum exit_code judge_settled(const void *reply)
                                                                            : EXIT_OK;
 }
 
+/* Of the limits that are billed. */
+static void print_periods(struct arena *arena, Budget *const *budgets, size_t count)
+{
+    struct columns columns = {.arena = arena};
+    columns_heading(
+        &columns,
+        "LIMIT\tCOUNTER\tPERIOD FROM\tUNTIL\tINCLUDED\tTOTAL\tOVERAGE\tPREPAID\tPAST THE QUOTA");
+    size_t heading_count = columns.count;
+    for (size_t i = 0; i < count; i++) {
+        const Budget *budget = budgets[i];
+        if (!budget->recorded &&
+            !(budget->state &&
+              (budget->overage.len || budget->to_ms - budget->from_ms >= 28 * DAY_MS)))
+            continue;
+        UsageRow row = budget->recorded ? *budget->recorded
+                                        : (UsageRow){.from_ms = budget->from_ms,
+                                                     .to_ms = budget->to_ms,
+                                                     .used = budget->used,
+                                                     .included = budget->state->limit};
+        columns_text(&columns, from_wire(budget->limit));
+        columns_text(&columns, from_wire(budget->counter));
+        columns_text(&columns, local_time(arena, row.from_ms, false));
+        columns_text(&columns, local_time(arena, row.to_ms, false));
+        columns_text(&columns, row.unlimited ? TEXT("unlimited")
+                                             : text_of(arena_printf(arena, "%lu", row.included)));
+        columns_number(&columns, row.used);
+        columns_number(&columns, usage_row_overage(&row));
+        columns_text(&columns, budget->recorded ? text_of(arena_printf(arena, "%lu", row.prepaid))
+                                                : TEXT(""));
+        columns_text(&columns, row.unlimited ? TEXT("")
+                                             : text_or(from_wire(budget->overage), TEXT("refuse")));
+        columns_end_row(&columns);
+    }
+    if (columns.count == heading_count)
+        return;
+    putchar('\n');
+    columns_print(&columns);
+}
+
+uint64_t usage_row_overage(const UsageRow *row)
+{
+    uint64_t covered = row->included + row->prepaid;
+    return row->unlimited || row->used < covered ? 0 : row->used - covered;
+}
+
 static void print_budgets(struct arena *arena, Budget *const *budgets, size_t count,
                           bool is_for_call)
 {
@@ -164,18 +200,20 @@ static void print_budgets(struct arena *arena, Budget *const *budgets, size_t co
         const Budget *budget = budgets[i];
         if (!budget->state)
             continue;
+        bool is_balance = budget->has_balance_case;
         bool is_bucket = text_is(from_wire(budget->algorithm), token_bucket.name);
         columns_text(&columns, from_wire(budget->limit));
         columns_text(&columns, from_wire(budget->counter));
         columns_number(&columns, budget->used);
         columns_number(&columns, budget->state->remaining);
-        columns_text(&columns, text_is(from_wire(budget->algorithm), concurrency.name)
+        columns_text(&columns, is_balance || text_is(from_wire(budget->algorithm), concurrency.name)
                                    ? TEXT("")
                                    : format_duration(arena, budget->state->reset_ms));
-        columns_text(&columns, is_bucket ? text_of(arena_printf(arena, "%s, burst %lu",
-                                                                shown(arena, budget->rate),
-                                                                budget->state->limit))
-                                         : from_wire(budget->rate));
+        columns_text(&columns, is_bucket    ? text_of(arena_printf(arena, "%s, burst %lu",
+                                                                   shown(arena, budget->rate),
+                                                                   budget->state->limit))
+                               : is_balance ? TEXT("prepaid")
+                                            : from_wire(budget->rate));
         columns_text(&columns, from_wire(budget->source));
         columns_text(&columns, from_wire(budget->plan));
         if (is_for_call) {
@@ -187,8 +225,19 @@ static void print_budgets(struct arena *arena, Budget *const *budgets, size_t co
     }
     if (columns.count > heading_count)
         columns_print(&columns);
-    else
+    else if (is_for_call || !count)
         puts(is_for_call ? "It meets no limit." : "No limit has a counter of this caller's own.");
+    print_periods(arena, budgets, count);
+    for (size_t i = 0; i < count; i++) {
+        if (budgets[i]->has_balance_case)
+            printf("\nThe balance of %s for %s is %ld %s.\n", shown(arena, budgets[i]->limit),
+                   shown(arena, budgets[i]->counter), budgets[i]->balance,
+                   shown(arena, budgets[i]->unit));
+        if (budgets[i]->banned_until_ms)
+            printf("\nThe limit %s has banned %s until %s.\n", shown(arena, budgets[i]->limit),
+                   shown(arena, budgets[i]->counter),
+                   local_time(arena, budgets[i]->banned_until_ms, true).data);
+    }
     for (size_t i = 0; i < count; i++)
         if (budgets[i]->shared_by.len)
             printf("\nMemory is short, so this has no counter of its own for %s. That budget is "
@@ -236,7 +285,8 @@ static void print_reset(struct arena *arena, const void *reply)
     const Ration__V1__Usage *usage = reply;
     bool was_used = false, is_shared = false;
     for (size_t i = 0; i < usage->n_budgets; i++) {
-        was_used |= usage->budgets[i]->used && !usage->budgets[i]->shared_by.len;
+        was_used |= (usage->budgets[i]->used && !usage->budgets[i]->shared_by.len) ||
+                    usage->budgets[i]->banned_until_ms;
         is_shared |= usage->budgets[i]->shared_by.len > 0;
     }
     if (usage->removed_counters)
@@ -333,8 +383,10 @@ static void print_diff(struct arena *arena, const void *reply)
     print_lines(arena, "\nChanges:\n", "  ", diff->changes, diff->n_changes);
     print_lines(arena, "\nCounters that would start afresh:\n", "  ", diff->fresh_counters,
                 diff->n_fresh_counters);
-    print_lines(arena, "\nStored records that would be orphaned:\n", "  ", diff->orphans,
-                diff->n_orphans);
+    print_lines(arena, "\nStored records and balances that would be orphaned:\n", "  ",
+                diff->orphans, diff->n_orphans);
+    print_lines(arena, "\nRecorded totals that would be orphaned:\n", "  ", diff->orphaned_totals,
+                diff->n_orphaned_totals);
     print_lines(arena, "\nValues that stored ones would hide:\n", "  ", diff->hidden,
                 diff->n_hidden);
 }

@@ -84,8 +84,8 @@ const struct command transfer_commands[] = {
      "  {\"holder\":{\"name\":\"alice\",\"org\":\"acme\"}}\n"
      "  {\"key\":{\"holder\":\"alice\",\"id\":\"ci\",\"hash\":\"sha256:...\"}}\n"
      "Or it is CSV, whose header names the fields, such as one of\n"
-     "  org,plan,subscription,paid_until,disabled,as_of,limits.NAME\n"
-     "  holder,org,plan,subscription,paid_until,disabled,as_of,limits.NAME\n"
+     "  org,plan,subscription,paid_until,billing_anchor,disabled,as_of,limits.NAME\n"
+     "  holder,org,plan,subscription,paid_until,billing_anchor,disabled,as_of,limits.NAME\n"
      "  holder,id,hash,expires,disabled,revoked,attributes.NAME\n"
      "An empty cell changes nothing. A wrong line is reported by its number and skipped, with\n"
      "the later ones that belong to it, and makes the exit code 1. Importing the same file\n"
@@ -96,7 +96,7 @@ const struct command transfer_commands[] = {
      NULL,
      0,
      0,
-     "Print the stored orgs, holders and keys as JSON Lines",
+     "Print the stored orgs, holders, keys and grants as JSON Lines",
      "`ration import` reproduces them, deletions and cleared fields too, also in an older copy.",
      {remote_flags},
      run_export},

@@ -71,7 +71,9 @@ extern const struct command backup_command;
 extern const struct command migrate_command;
 extern const struct command ready_command;
 extern const struct command token_command;
+extern const struct command events_command;
 /* These end in a zeroed command. */
 extern const struct command inspect_commands[];
 extern const struct command account_commands[];
+extern const struct command billing_commands[];
 extern const struct command transfer_commands[];

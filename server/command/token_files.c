@@ -31,11 +31,11 @@ static enum exit_code print_token(const struct arguments *arguments)
     if (!path)
         return usage_error(arguments, "it needs --data DIR");
     struct token_list tokens = {0};
-    const char *problem = token_list_read(arguments->arena, path, &tokens);
+    const char *problem = token_list_read(arguments->arena, path, true, &tokens);
     if (problem)
         log_error("%s", problem);
     else
-        puts(tokens.items[0].data);
+        puts(token_list_strongest(&tokens).data);
     return problem ? EXIT_FAILED : EXIT_OK;
 }
 

@@ -61,7 +61,7 @@ static bool load_tokens(struct reloader *reloader)
     for (size_t access = 0; !problem && access < ACCESS_OPEN; access++)
         if (reloader->paths[WATCHED_TOKENS + access])
             problem = token_list_read(&tokens->arena, reloader->paths[WATCHED_TOKENS + access],
-                                      &tokens->by_access[access]);
+                                      access == ACCESS_ADMIN, &tokens->by_access[access]);
     bool is_loaded = !problem;
     if (is_loaded)
         tokens = atomic_exchange(&reloader->network->service->tokens, tokens);

@@ -45,6 +45,21 @@ static bool make_token_files(const struct settings *settings)
     return true;
 }
 
+static void init_fleet(struct server *server)
+{
+    struct settings *settings = &server->settings;
+    struct fleet_settings fleet = {
+        .target = &settings->valkey,
+        .timeout_ms =
+            settings->valkey_timeout_ms ? settings->valkey_timeout_ms : USUAL_VALKEY_TIMEOUT_MS,
+        .follows_deadlines = !settings->valkey_timeout_ms,
+        .refuses_in_doubt = settings->refuses_in_doubt,
+        .max_cache_bytes = settings->max_memory_bytes / 2,
+        .max_queued_bytes = settings->max_memory_bytes / 8 / settings->thread_count,
+    };
+    fleet_init(&server->replica.fleet, fleet, &server->local);
+}
+
 static bool join_fleet(struct server *server)
 {
     struct service *service = &server->service;
@@ -56,17 +71,7 @@ static bool join_fleet(struct server *server)
         return false;
     }
     struct replica *replica = service->replica = &server->replica;
-    struct settings *settings = &server->settings;
-    struct fleet_settings fleet = {
-        .target = &settings->valkey,
-        .timeout_ms =
-            settings->valkey_timeout_ms ? settings->valkey_timeout_ms : USUAL_VALKEY_TIMEOUT_MS,
-        .follows_deadlines = !settings->valkey_timeout_ms,
-        .refuses_in_doubt = settings->refuses_in_doubt,
-        .max_cache_bytes = settings->max_memory_bytes / 2,
-        .max_queued_bytes = settings->max_memory_bytes / 8 / settings->thread_count,
-    };
-    fleet_init(&replica->fleet, fleet, &server->local);
+    service->archiver.peers = &replica->archive_sync.peers;
     service->store = fleet_store(&replica->fleet);
     service->accounts = &replica->accounts.store;
     return replica_open(replica, &server->registry) && replica_join(replica);
@@ -81,8 +86,14 @@ static bool load_state(struct server *server)
     /* A replica has half for the values that it knows, and half for its backlogs. */
     local_store_init(&server->local, server->settings.max_memory_bytes / (is_replica ? 2 : 1),
                      &server->clock, server->folder.secret);
-    service->journal =
-        journal_writer_start(&server->folder, server->local.counters, &server->clock);
+    if (is_replica)
+        init_fleet(server);
+    if (!archive_open(&service->archiver.archive, folder_file(&server->folder, ARCHIVE_FOLDER), 0,
+                      server->settings.event_bytes))
+        return false;
+    service->journal = journal_writer_start(
+        &server->folder, (struct journaled){server->local.counters, server->replica.fleet.cache},
+        &server->clock);
     if (!service->journal)
         return false;
     server->local.ring = journal_writer_ring(service->journal);
@@ -111,10 +122,12 @@ static bool listen_until_stopped(struct server *server)
 {
     struct network *network = &server->network;
     struct arena *arena = server->arena;
+    server->service.archiver.store = server->service.store;
     log_start_writer();
     bool is_started =
         reclaimer_start(&server->service.reclaimer, server->service.store, &server->directory) &&
         network_start(network) && (!server->service.replica || start_replica(server)) &&
+        archiver_start(&server->service.archiver) && reloads_check_balances(&server->reloads) &&
         reloader_start(&server->reloader);
     if (is_started) {
         log_info("ready: http=%s grpc=%s admin=%s threads=%zu tls=%s",
@@ -129,6 +142,7 @@ static bool listen_until_stopped(struct server *server)
         log_info("stopping");
     }
     replica_halt(&server->replica);
+    archiver_stop(&server->service.archiver);
     network_stop(network);
     reclaimer_stop(&server->service.reclaimer);
     log_stop_writer();
@@ -150,12 +164,15 @@ static enum exit_code serve(const struct arguments *arguments)
     struct server server = {
         .arena = arguments->arena,
         .local_accounts = local_account_store(&server.registry),
-        .reloads = {.registry = &server.registry, .clock = &server.clock},
+        .reloads = {.registry = &server.registry,
+                    .clock = &server.clock,
+                    .archiver = &server.service.archiver},
         .service = {.directory = &server.directory,
                     .accounts = &server.local_accounts,
                     .reloads = &server.reloads,
                     .store = &server.local.store,
-                    .local = &server.local},
+                    .local = &server.local,
+                    .archiver = {.registry = &server.registry}},
         .network = {.service = &server.service, .endpoints = server.settings.endpoints},
         .reloader = {.network = &server.network, .paths = server.settings.paths},
     };
@@ -181,6 +198,8 @@ static enum exit_code serve(const struct arguments *arguments)
     tls_identity_release(settings->valkey.identity);
     if (service->journal)
         is_clean &= journal_writer_stop(service->journal);
+    fleet_free(&server.replica.fleet);
+    archive_close(&service->archiver.archive);
     reloader_close(&server.reloader);
     directory_free(&server.directory);
     registry_free(&server.registry);

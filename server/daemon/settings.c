@@ -9,6 +9,7 @@
 
 #define MIN_MEMORY_BYTES MIB
 #define USUAL_ACTIVITY_BYTES (1024 * MIB)
+#define USUAL_EVENT_BYTES (1024 * MIB)
 
 #define MAX_VALKEY_TIMEOUT_MS 60000
 
@@ -22,6 +23,7 @@ const struct flag serve_flags[] = {
     {"threads", "N", "threads that decide (one for each CPU)", true},
     {"max-memory", "SIZE", "the cap on counters (half of the memory available)", true},
     {"activity-disk", "SIZE", "the disk budget for seven days of activity (1GiB)", true},
+    {"events-disk", "SIZE", "the disk budget for 400 days of events (1GiB)", true},
     {"token-file", "FILE", "gateways' bearer tokens, one a line", true},
     {"make-token", NULL, "beyond loopback and without that file, make and use DIR/gateway.token",
      true},
@@ -112,11 +114,13 @@ bool settings_read(const struct arguments *arguments, struct settings *settings)
         .thread_count = MIN(machine_cpu_count(), MAX_THREADS),
         .max_memory_bytes = machine_memory_bytes() / 2,
         .activity_bytes = USUAL_ACTIVITY_BYTES,
+        .event_bytes = USUAL_EVENT_BYTES,
     };
     const char *problem = read_choices(arguments, settings);
     if (problem)
         usage_error(arguments, "%s", problem);
     return !problem && flag_bytes(arguments, "activity-disk", MIB, &settings->activity_bytes) &&
+           flag_bytes(arguments, "events-disk", MIB, &settings->event_bytes) &&
            flag_number(arguments, "threads", 1, MAX_THREADS, &settings->thread_count) &&
            flag_bytes(arguments, "max-memory", MIN_MEMORY_BYTES, &settings->max_memory_bytes) &&
            flag_number(arguments, "valkey-timeout", 1, MAX_VALKEY_TIMEOUT_MS,

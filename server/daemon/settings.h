@@ -15,6 +15,7 @@ struct settings {
     uint64_t thread_count;
     uint64_t max_memory_bytes;
     uint64_t activity_bytes;
+    uint64_t event_bytes;
 
     struct valkey_target valkey; /* with no host for a single server */
     uint64_t valkey_timeout_ms;  /* 0 if it is not given */

@@ -62,6 +62,12 @@ static uint64_t context_hash(const struct decision *decision)
     return hash & ~(uint64_t)FLAGS & 0xFFFF;
 }
 
+/* It has no reset, so what had been granted takes that place. */
+static bool is_balance(const struct match *match)
+{
+    return match->limit->algorithm == &prepaid;
+}
+
 void answer_remember(struct decision *decision)
 {
     const Call *call = decision->call;
@@ -77,7 +83,7 @@ void answer_remember(struct decision *decision)
     for (size_t i = 0; i < decision->match_count; i++) {
         const LimitState *state = &decision->matches[i].state;
         buffer_add_varint(&out, (state->limit - state->remaining) << 1 | (uint64_t)state->exceeded);
-        buffer_add_varint(&out, state->reset_ms);
+        buffer_add_varint(&out, is_balance(&decision->matches[i]) ? state->limit : state->reset_ms);
     }
     /* A client that retries by itself sends the same one again. */
     if (!call->omit_response && !call->retry_within_ms)
@@ -131,7 +137,7 @@ enum recall answer_recall(struct decision *decision)
     if (decision->caller.kind == CALLER_INVALID_KEY && decision_traits(decision)->may_refuse) {
         if (!recall_caller(decision))
             return RECALL_NOTHING;
-        decision->match_count = 0;
+        decision->match_count = decision->unlimited_count = 0;
     }
 
     if (head & HAS_RECEIPT && rest.size >= sizeof *decision->receipt_key) {
@@ -149,7 +155,9 @@ enum recall answer_recall(struct decision *decision)
         match->verdict = VERDICT_FITS;
         match_report(match);
         uint64_t use;
-        if (is_same && take_varint64(&rest, &use) && take_varint64(&rest, &match->state.reset_ms)) {
+        if (is_same && take_varint64(&rest, &use) &&
+            take_varint64(&rest,
+                          is_balance(match) ? &match->state.limit : &match->state.reset_ms)) {
             match->state.remaining = match->state.limit - MIN(match->state.limit, use >> 1);
             match->state.exceeded = (use & 1) != 0;
         }

@@ -1,43 +1,65 @@
 #include "decide/apply.h"
 
 #include "base/memory.h"
+#include "decide/balance.h"
+#include "decide/ban.h"
 #include "decide/cells.h"
 #include "decide/receipt.h"
+#include "decide/recording.h"
 
 #include <assert.h>
 
-void match_judge(const struct decision *decision, struct match *match)
+static bool has_overage(const struct match *match)
 {
-    match_choose_cell(decision, match);
+    return match->meter && match->meter->overage;
+}
+
+void match_open(const struct posting *posting, struct match *match)
+{
     struct cell *cell = match->cell;
-    struct budget *budget = &match->budget;
-    *budget = (struct budget){
+    match->budget = (struct budget){
         .rate = &match->rate,
-        .now = decision->now,
+        .now = posting->now,
         .state = cell->state,
         .is_cramped = cell->is_cramped,
-        .arena = decision->arena,
+        .arena = posting->arena,
         .edit = &cell->edit,
+        .keeps_window = match->is_settled,
         .window_ms = match->rate.period_ms,
     };
-    match->wait_ms = 0;
-    if (match->rate.count == 0) {
-        match->verdict = VERDICT_FORBIDDEN;
-        return;
-    }
-    const struct algorithm *algorithm = match->limit->algorithm;
-    algorithm->open(budget);
+    match->is_open = match->rate.count || has_overage(match) || match->limit->algorithm == &prepaid;
+    if (match->is_open)
+        match->limit->algorithm->open(&match->budget);
+}
+
+static void judge_count(struct match *match)
+{
     uint64_t needed = MAX(match->cost, 1);
     if (needed > match->rate.capacity) {
         match->verdict = VERDICT_TOO_LARGE;
-    } else if (budget->used > match->rate.capacity - needed) {
+    } else if (match->budget.used > match->rate.capacity - needed) {
         match->verdict = VERDICT_WAIT;
-        match->wait_ms = algorithm->wait_ms(budget, match->rate.capacity - needed);
-        if (decision->transaction.doubt.cause)
-            match->wait_ms = MIN(match->wait_ms, decision->transaction.doubt.most_wait_ms);
-    } else {
-        match->verdict = VERDICT_FITS;
+        match->wait_ms =
+            match->limit->algorithm->wait_ms(&match->budget, match->rate.capacity - needed);
     }
+}
+
+void match_judge(const struct decision *decision, struct match *match)
+{
+    struct posting posting = posting_of(decision);
+    match_choose_cell(decision, match);
+    match->is_settled = false;
+    match_open(&posting, match);
+    match->wait_ms = 0;
+    match->verdict = match->is_open ? VERDICT_FITS : VERDICT_FORBIDDEN;
+    if (match->limit->algorithm == &prepaid)
+        balance_judge(match);
+    else if (match->is_open && !has_overage(match))
+        judge_count(match);
+    if (match->meter && match->meter->ban)
+        ban_judge(&posting, match);
+    if (decision->transaction.doubt.cause)
+        match->wait_ms = MIN(match->wait_ms, decision->transaction.doubt.most_wait_ms);
 }
 
 void match_report(struct match *match)
@@ -45,11 +67,14 @@ void match_report(struct match *match)
     const struct limit *limit = match->limit;
     const struct plan *plan = match->numbers.plan.plan;
     uint64_t capacity = match->rate.count ? match->rate.capacity : 0;
+    if (limit->algorithm == &prepaid)
+        capacity = (uint64_t)MAX(match->budget.balance.credit.granted, 0);
+    bool is_banned = match->meter && match->meter->ban_left_ms;
     match->state = (LimitState){
         .base = PROTOBUF_C_MESSAGE_INIT(&ration__v1__limit_state__descriptor),
         .name = to_wire(limit->name),
         .limit = capacity,
-        .remaining = capacity - MIN(capacity, match->budget.used),
+        .remaining = is_banned ? 0 : capacity - MIN(capacity, match->budget.used),
         .reset_ms = match->verdict == VERDICT_WAIT && !limit->is_shadow ? match->wait_ms
                                                                         : match->budget.reset_ms,
         .exceeded = match->verdict != VERDICT_FITS,
@@ -65,7 +90,7 @@ bool match_governs(const struct match *match, const struct match *other)
     if (match->verdict != other->verdict)
         return match->verdict > other->verdict;
     if (match->verdict != VERDICT_FITS)
-        return match->wait_ms > other->wait_ms;
+        return match->wait_ms > other->wait_ms || match->limit->pays_only_overage;
     if (match->limit->counts_requests != other->limit->counts_requests)
         return match->limit->counts_requests;
     return match->state.remaining < other->state.remaining;
@@ -74,9 +99,10 @@ bool match_governs(const struct match *match, const struct match *other)
 static void change(const struct decision *decision, struct match *match)
 {
     const struct algorithm *algorithm = match->limit->algorithm;
-    if (!match->cost || !match->rate.count)
+    uint64_t cost = match->cost - (match->meter ? match->meter->paid : 0);
+    if (!cost || !match->is_open)
         return;
-    uint64_t cost = amount_times(match->cost, MAX(decision->transaction.doubt.cost_factor, 1));
+    cost = amount_times(cost, MAX(decision->transaction.doubt.cost_factor, 1));
     assert(cost >= 1 && cost <= MAX_USED);
     if (!decision_traits(decision)->gives_back) {
         algorithm->charge(&match->budget, cost);
@@ -103,6 +129,7 @@ static Outcome outcome_of(const struct decision *decision)
     static const Outcome by_verdict[] = {
         [VERDICT_WAIT] = OUTCOME(RATE_LIMITED),
         [VERDICT_TOO_LARGE] = OUTCOME(COST_TOO_LARGE),
+        [VERDICT_OUT_OF_CREDIT] = OUTCOME(OUT_OF_CREDIT),
         [VERDICT_FORBIDDEN] = OUTCOME(FORBIDDEN),
     };
     if (decision->gate_outcome)
@@ -116,14 +143,50 @@ static Outcome outcome_of(const struct decision *decision)
     for (size_t i = 0; decision->transaction.doubt.refuses && i < decision->match_count; i++)
         if (!decision->matches[i].limit->is_shadow)
             return OUTCOME(UNAVAILABLE);
-    return OUTCOME(ALLOWED);
+    return decision->transaction.doubt.refuses && decision->unlimited_count ? OUTCOME(UNAVAILABLE)
+                                                                            : OUTCOME(ALLOWED);
+}
+
+static void judge_meters(struct decision *decision)
+{
+    struct posting posting = posting_of(decision);
+    if (!decision_traits(decision)->gives_back)
+        overages_split(decision->matches, decision->match_count, posting_factor(&posting));
+    overages_judge(decision->matches, decision->match_count);
+    for (struct match *match = decision->matches;
+         decision->action == ACTION_CONSUME && match < decision->matches + decision->match_count;
+         match++)
+        if (match->meter && match->meter->ban)
+            ban_start(&posting, match);
+}
+
+static void finish_meters(struct decision *decision, bool charges)
+{
+    struct posting posting = posting_of(decision);
+    for (size_t i = 0; i < decision->match_count + decision->unlimited_count; i++) {
+        struct match *match = &decision->matches[i];
+        if (!match->meter)
+            continue;
+        if (i < decision->match_count)
+            meter_finish(&posting, match);
+        if (!charges || !match->meter->totals)
+            continue;
+        if (decision_traits(decision)->gives_back)
+            recording_refund(&posting, match, decision->call->charged_at_ms);
+        else
+            recording_charge(&posting, match,
+                             decision->receipt ? decision->receipt_lifetime_ms : 0);
+    }
 }
 
 void decision_apply(struct decision *decision)
 {
+    for (size_t i = 0; i < decision->match_count; i++)
+        match_judge(decision, &decision->matches[i]);
+    if (decision->has_meters)
+        judge_meters(decision);
     for (size_t i = 0; i < decision->match_count; i++) {
         struct match *match = &decision->matches[i];
-        match_judge(decision, match);
         if (!decision_traits(decision)->may_refuse)
             match->verdict = VERDICT_FITS; /* it has happened already */
         if (match->verdict != VERDICT_FITS && !match->limit->is_shadow &&
@@ -145,4 +208,6 @@ void decision_apply(struct decision *decision)
         match_finish_cells(decision, match);
         match_report(match);
     }
+    if (decision->has_meters && decision_traits(decision)->writes)
+        finish_meters(decision, charges);
 }

@@ -2,12 +2,14 @@
  */
 #pragma once
 
-#include "decide/decision.h"
+#include "decide/meter.h"
 
 /* Reads the cells, makes their edits, and sets the reply's outcome and each match's state. */
 void decision_apply(struct decision *decision);
 
-/* Opens one match's counter, and sets its verdict and wait. */
+/* Opens the budget of the match's `cell`, if its rate allows that. */
+void match_open(const struct posting *posting, struct match *match);
+/* Chooses and opens one match's counter, and sets its verdict and wait. */
 void match_judge(const struct decision *decision, struct match *match);
 /* Sets the match's state from its budget. */
 void match_report(struct match *match);

@@ -13,7 +13,7 @@ typedef Ration__V1__LimitState LimitState;
 typedef Ration__V1__Header Header;
 
 #define OUTCOME(name) RATION__V1__DECISION__OUTCOME__##name
-#define OUTCOME_COUNT (OUTCOME(UNAVAILABLE) + 1)
+#define OUTCOME_COUNT (OUTCOME(OUT_OF_CREDIT) + 1)
 
 /* Returns what is wrong, naming the field, or NULL. Parses `ip` if the call has one. */
 const char *call_check(struct arena *arena, const Call *call, struct address *ip);

@@ -43,6 +43,7 @@ void caller_identify(struct caller *caller, struct arena *arena, const Call *cal
     }
     caller->kind = CALLER_AUTHENTICATED;
     caller->org = text_or(LAYER_WITH(terms->holder, org.size)->org, from_wire(call->org));
+    terms->has_org = caller->org.size;
     if (caller->org.size)
         terms->org = directory_find(directory, policy, ACCOUNT_ORG, caller->org);
     terms_find(terms, call, policy, wall_ms);

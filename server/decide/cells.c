@@ -2,30 +2,24 @@
 
 #include "base/bounds.h"
 #include "base/memory.h"
+#include "decide/balance.h"
 #include "decide/match.h"
 
 #define IPV4_BITS 96
-
-/* With its length, so that ("ab", "c") is not ("a", "bc"). */
-static void add_value(struct buffer *subject, struct text value)
-{
-    char *start = buffer_room(subject, MAX_VARINT_BYTES + value.size);
-    buffer_end_at(subject, text_put(put_varint(start, value.size), value));
-}
 
 static void add_part(struct buffer *subject, const struct decision *decision,
                      const struct match *match, const struct part *part)
 {
     const struct caller *caller = &decision->caller;
-    add_value(subject, match_part_value(decision, match, part));
+    buffer_add_sized(subject, match_part_value(decision, match, part));
     if (part->kind == PER_KEY) {
-        add_value(subject, caller->key_id);
+        buffer_add_sized(subject, caller->key_id);
     } else if (part->kind == PER_ORG) {
         /* A holder with no org is one of its own, apart from any org of the same name. */
-        add_value(subject, caller->org.size ? TEXT("") : caller->holder);
+        buffer_add_sized(subject, caller->org.size ? TEXT("") : caller->holder);
     } else if (part->kind == PER_IP) {
         struct address ip = address_counted(&caller->ip, decision->policy->ipv6_prefix);
-        add_value(subject, (struct text){(const char *)&ip, caller->has_ip ? sizeof ip : 0});
+        buffer_add_sized(subject, (struct text){(const char *)&ip, caller->has_ip ? sizeof ip : 0});
     }
 }
 
@@ -123,7 +117,7 @@ static void add_shared_cell(const struct decision *decision, struct match *match
     struct buffer *subject = begin_subject(decision->decider, ~identity);
     struct address_range network = network_of(&decision->caller, sharing);
     if (own->label.class == COUNTER_NETWORKS_VALUE)
-        add_value(subject, network_name(&network));
+        buffer_add_sized(subject, network_name(&network));
     else
         buffer_add_integer(subject, own->label.owner, sizeof own->label.owner);
     cell->key = end_subject(decision->decider);
@@ -154,23 +148,54 @@ static void add_shared_cells(const struct decision *decision, struct match *matc
         add_shared_cell(decision, match, identity, SHARING_ALL);
 }
 
-void match_make_cells(const struct decision *decision, struct match *match, struct cell *cells)
+static size_t make_cells(const struct decision *decision, struct match *match,
+                         const struct counter_key *key, struct cell *cells, bool may_share)
 {
     const struct limit *limit = match->limit;
-    uint64_t identity = limit->identity + limit_window_ms(limit, &match->rate);
-    struct buffer *subject = begin_subject(decision->decider, identity);
-    for (size_t i = 0; i < limit->part_count; i++)
-        add_part(subject, decision, match, &limit->parts[i]);
-    cells->key = end_subject(decision->decider);
+    match->cells = cells;
+    match->cell_count = 1;
+    match->due_sharing = match->sharing = SHARING_NONE;
+    if (limit->algorithm == &prepaid) {
+        balance_make_cell(decision, match, cells);
+        return 1;
+    }
+    cells->key = *key;
     cells->label = label_of(decision, limit);
     cells->label.limit = limit_tag(limit);
     cells->algorithm = limit->algorithm;
     cells->rate = &match->rate;
-    match->cells = cells;
-    match->cell_count = 1;
-    match->due_sharing = match->sharing = SHARING_NONE;
-    if (cells_per_match(decision->decider->session) > 1)
-        add_shared_cells(decision, match, identity);
+    if (match->rate.is_unlimited) { /* only its totals are in the transaction */
+        match->cell = match->cells =
+            memcpy(arena_alloc(decision->arena, sizeof *cells), cells, sizeof *cells);
+        match->cell_count = 0;
+    } else if (may_share) {
+        add_shared_cells(decision, match, limit->identity + limit_window_ms(limit, &match->rate));
+    }
+    return match->cell_count +
+           (match->meter ? meter_make_cells(match, match->cells, cells + match->cell_count,
+                                            decision->decider->keeps_no_history)
+                         : 0);
+}
+
+size_t match_make_cells(const struct decision *decision, struct match *match, struct cell *cells)
+{
+    const struct limit *limit = match->limit;
+    struct counter_key key = {{0}};
+    if (limit->algorithm != &prepaid) {
+        struct buffer *subject = begin_subject(
+            decision->decider, limit->identity + limit_window_ms(limit, &match->rate));
+        for (size_t i = 0; i < limit->part_count; i++)
+            add_part(subject, decision, match, &limit->parts[i]);
+        key = end_subject(decision->decider);
+    }
+    return make_cells(decision, match, &key, cells,
+                      cells_per_match(decision->decider->session) > 1);
+}
+
+size_t match_make_cells_at(const struct decision *decision, struct match *match,
+                           const struct counter_key *key, struct cell *cells)
+{
+    return make_cells(decision, match, key, cells, false);
 }
 
 static struct budget open_cell(const struct decision *decision, const struct cell *cell,

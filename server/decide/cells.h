@@ -13,8 +13,11 @@ static inline size_t cells_per_match(const struct store_session *session)
     return session->memory.is_high || session->memory.has_overflow ? MAX_CELLS_PER_MATCH : 1;
 }
 
-/* Names them, from `cells` on. */
-void match_make_cells(const struct decision *decision, struct match *match, struct cell *cells);
+/* Names them and its meter's, from `cells` on, and returns how many. */
+size_t match_make_cells(const struct decision *decision, struct match *match, struct cell *cells);
+/* The same for a counter whose key is known, and which is not shared. */
+size_t match_make_cells_at(const struct decision *decision, struct match *match,
+                           const struct counter_key *key, struct cell *cells);
 /* Once they have their states, and before it is judged. */
 void match_choose_cell(const struct decision *decision, struct match *match);
 /* After its cell has been edited. */

@@ -112,7 +112,7 @@ static void note_failure(struct decision *decision, const char *failure)
 {
     decision->failure = decision->gate_reason = failure;
     decision->reply.outcome = decision->gate_outcome = OUTCOME(UNAVAILABLE);
-    decision->match_count = 0;
+    decision->match_count = decision->unlimited_count = 0;
     decision->refuser = NULL;
     decision->receipt_key = NULL;
     decision->is_repeat = decision->is_rendered = false;
@@ -131,6 +131,23 @@ static void finish(struct transaction *transaction)
     decision->done(decision);
 }
 
+/* A total is exact, so it cannot be shared as a budget can. */
+static bool has_room_to_record(const struct decision *decision)
+{
+    struct store_session *session = decision->decider->session;
+    const struct store_methods *store = session->store->methods;
+    if (!session->memory.is_high || !decision_traits(decision)->writes ||
+        decision_traits(decision)->gives_back)
+        return true;
+    for (size_t i = 0; i < decision->match_count + decision->unlimited_count; i++) {
+        const struct meter *meter = decision->matches[i].meter;
+        if (meter && meter->totals && store->sharing(session->store, &meter->totals->label) &&
+            !store->knows(session, meter->totals))
+            return false;
+    }
+    return true;
+}
+
 static void submit(struct decision *decision)
 {
     bool is_valid = decision_prepare(decision);
@@ -138,23 +155,28 @@ static void submit(struct decision *decision)
         note_failure(decision, OVERLOADED);
     if (!decision->gate_outcome)
         matches_find(decision);
-    bool is_remembered = is_valid && !decision->failure && decision->call->idempotency_key.len &&
-                         decision_traits(decision)->writes;
     bool may_get_receipt = decision->policy->gives_receipts && decision->action == ACTION_CONSUME;
-    size_t count = 0;
+    size_t count = 0, match_count = decision->match_count + decision->unlimited_count;
+    size_t most_per_match =
+        cells_per_match(decision->decider->session) + (decision->has_meters ? MAX_METER_CELLS : 0);
+    bool is_remembered =
+        is_valid && decision->call->idempotency_key.len && decision_traits(decision)->writes;
     struct cell *cells = arena_alloc(
-        decision->arena, (decision->match_count * cells_per_match(decision->decider->session) +
-                          is_remembered + may_get_receipt) *
-                             sizeof *cells);
-    for (size_t i = 0; i < decision->match_count; count += decision->matches[i++].cell_count)
-        match_make_cells(decision, &decision->matches[i], &cells[count]);
+        decision->arena,
+        (match_count * most_per_match + is_remembered + may_get_receipt) * sizeof *cells);
+    for (size_t i = 0; i < match_count; i++)
+        count += match_make_cells(decision, &decision->matches[i], &cells[count]);
+    if (decision->has_meters && !has_room_to_record(decision)) {
+        note_failure(decision, NO_ROOM_TO_RECORD);
+        count = 0;
+    }
     if (may_get_receipt && !receipt_make_cell(decision, &cells[count])) {
         decision->gate_outcome = OUTCOME(RATE_LIMITED);
         decision->gate_reason = "memory is short, and this caller has too many open receipts";
-        decision->match_count = count = 0;
+        decision->match_count = decision->unlimited_count = count = 0;
     }
     count += decision->receipt != NULL;
-    if (is_remembered)
+    if (is_remembered && !decision->failure)
         answer_make_cell(decision, &cells[count++]);
     decision->transaction =
         (struct transaction){cells, count, apply, finish, .patience = decision->patience};
@@ -179,7 +201,7 @@ size_t call_work(struct decider *decider, const Call *call)
     if (decision_prepare(decision) && !decision->gate_outcome)
         matches_find(decision);
     size_t work = decision->policy->unrouted_count + decision->hits.count;
-    for (size_t i = 0; i < decision->match_count; i++)
+    for (size_t i = 0; i < decision->match_count + decision->unlimited_count; i++)
         work += match_work(decision->matches[i].limit);
     arena_free(&arena);
     return work;

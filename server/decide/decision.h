@@ -6,6 +6,8 @@
 #include "decide/caller.h"
 #include "store/store.h"
 
+#define NO_ROOM_TO_RECORD "memory is short, and there is no room to record this caller's use"
+
 /* What one thread decides with. */
 struct decider {
     const struct directory *directory;
@@ -15,6 +17,7 @@ struct decider {
     struct decision *waiting[STORE_QUEUE_LENGTH];
     size_t waiting_count;
     struct settlement *resumed; /* see decide/settlement.h */
+    bool keeps_no_history;      /* no totals and no events, since nobody would archive them */
 };
 
 /* From the mildest up. */
@@ -22,6 +25,7 @@ enum verdict {
     VERDICT_FITS,
     VERDICT_WAIT,
     VERDICT_TOO_LARGE,
+    VERDICT_OUT_OF_CREDIT,
     VERDICT_FORBIDDEN,
 };
 
@@ -32,6 +36,7 @@ struct match {
     struct numbers numbers;
     struct rate rate;
     uint64_t cost;
+    struct meter *meter; /* NULL for a plain limit; see decide/meter.h */
 
     /* Its own counter, then any that it may have to share; see decide/cells.h. */
     struct cell *cells;
@@ -40,6 +45,8 @@ struct match {
     enum sharing sharing;
     struct cell *cell; /* the one that it counts on */
     bool inherits;
+    bool is_open;    /* its budget is */
+    bool is_settled; /* it is made from a receipt */
 
     enum verdict verdict;
     uint64_t wait_ms;
@@ -70,6 +77,9 @@ struct decision {
     const char *gate_reason;
     struct match *matches; /* in the policy's order */
     size_t match_count;
+    size_t unlimited_count; /* of recorded limits, whose matches follow those */
+    size_t match_room;
+    bool has_meters;
     struct transaction transaction;
     struct cell
         *answer; /* for its idempotency key, so that remembering is atomic with the charge */

@@ -1,6 +1,7 @@
 #include "decide/match.h"
 
 #include "base/memory.h"
+#include "decide/meter.h"
 
 #define USUAL_MATCHES 8
 
@@ -77,7 +78,10 @@ static const char *try_with_hits(const struct decision *decision, const struct l
                                  struct own_hits hits, struct match *match)
 {
     match->limit = limit;
+    match->meter = NULL;
     match->hit = find_hit(hits, ROUTE_COVERED, NULL);
+    if (limit->pays_only_overage)
+        return "it pays only overages, and none of this call's names it";
     if (limit->callers ? !(limit->callers >> decision->caller.kind & 1) : !decision->is_let_in)
         return "it is not for this kind of caller";
     if (limit->route_count && !match->hit)
@@ -89,7 +93,7 @@ static const char *try_with_hits(const struct decision *decision, const struct l
     if (limit->unless && holds(limit->unless, decision))
         return "its `unless` holds";
     match_find_numbers(decision, match);
-    if (match->rate.is_unlimited)
+    if (match->rate.is_unlimited && !limit->is_recorded)
         return "it is unlimited for this caller";
 
     if (limit->algorithm == &concurrency) {
@@ -123,14 +127,24 @@ const char *match_try(const struct decision *decision, const struct limit *limit
     return try_with_hits(decision, limit, hits, match);
 }
 
+void matches_reserve(struct decision *decision, size_t count)
+{
+    if (count <= decision->match_room)
+        return;
+    struct match *more = arena_alloc(decision->arena, count * sizeof *more);
+    if (decision->match_count)
+        memcpy(more, decision->matches, decision->match_count * sizeof *more);
+    decision->matches = more;
+    decision->match_room = count;
+}
+
 /* Only the limits without routes and those whose routes were hit are looked at. */
 void matches_find(struct decision *decision)
 {
     const struct policy *policy = decision->policy;
     const struct route_hits *all = &decision->hits;
     struct own_hits hits = {.end = all->items};
-    size_t room = MIN(policy->unrouted_count + all->count, USUAL_MATCHES);
-    decision->matches = arena_alloc(decision->arena, room * sizeof(struct match));
+    matches_reserve(decision, MIN(policy->unrouted_count + all->count, USUAL_MATCHES));
     for (size_t next_unrouted = 0;;) {
         const struct limit *limit =
             all->count && hits.end != all->items + all->count ? hits.end->route->limit : NULL;
@@ -138,16 +152,15 @@ void matches_find(struct decision *decision)
             (!limit || policy->unrouted_limits[next_unrouted] <= limit))
             limit = policy->unrouted_limits[next_unrouted++];
         if (!limit)
-            return;
-        if (decision->match_count == room) {
-            struct match *more = arena_alloc(decision->arena, 4 * room * sizeof *more);
-            decision->matches = memcpy(more, decision->matches, room * sizeof *more);
-            room *= 4;
-        }
+            break;
+        if (decision->match_count == decision->match_room)
+            matches_reserve(decision, 4 * decision->match_room);
         advance_hits(all, limit, &hits);
         if (!try_with_hits(decision, limit, hits, &decision->matches[decision->match_count]))
             decision->match_count++;
     }
+    if (policy->has_meters)
+        meters_find(decision);
 }
 
 struct text match_part_value(const struct decision *decision, const struct match *match,

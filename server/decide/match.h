@@ -6,6 +6,8 @@
 /* Fills in the decision's matches. */
 void matches_find(struct decision *decision);
 
+void matches_reserve(struct decision *decision, size_t count);
+
 /* Fills in `match` and returns NULL if the limit applies, else says why it does not. */
 const char *match_try(const struct decision *decision, const struct limit *limit,
                       struct match *match);

@@ -10,6 +10,8 @@
 /* A letter first, so that no command line takes it for a flag. */
 #define PREFIX "r"
 #define CLASS_BITS 4
+#define HAS_METER 8U /* beside the calendar unit */
+#define METER_VARINTS 9
 
 struct signed_key {
     struct counter_key key;
@@ -35,27 +37,71 @@ static bool take_label(struct text *rest, struct label *label, uint64_t *more)
            (!label_traits(label)->has_owner || take_integer(rest, OWNER_BYTES, &label->owner));
 }
 
+static size_t most_meter_bytes(const struct receipt_meter *meter)
+{
+    return meter ? meter->subject.size + meter->org.size +
+                       (METER_VARINTS + 3 * meter->parts.count) * MAX_VARINT_BYTES
+                 : 0;
+}
+
+static char *put_meter(char *out, const struct receipt_meter *meter, const struct rate *rate)
+{
+    out = put_varint(put_varint(out, meter->overage << 1 | rate->is_unlimited), rate->anchor_ms);
+    out = put_varint(put_varint(out, meter->payer), meter->paid);
+    out = put_varint(put_sized(put_sized(out, meter->subject), meter->org), meter->parts.count);
+    for (size_t i = 0; i < meter->parts.count; i++) {
+        const struct recorded_part *part = &meter->parts.items[i];
+        out = put_varint(put_varint(put_varint(out, part->from_ms), part->used), part->prepaid);
+    }
+    return out;
+}
+
+static bool take_meter(struct arena *arena, struct text *rest, struct receipt_entry *entry)
+{
+    struct receipt_meter *meter = entry->meter = ARENA_NEW(arena, struct receipt_meter, 1);
+    uint64_t flags, count;
+    if (!take_varint64(rest, &flags) || !take_varint64(rest, &entry->rate.anchor_ms) ||
+        !take_varint64(rest, &meter->payer) || !take_varint64(rest, &meter->paid) ||
+        !take_sized(rest, &meter->subject) || !take_sized(rest, &meter->org) ||
+        !take_varint64(rest, &count))
+        return false;
+    meter->overage = (enum overage)(flags >> 1);
+    entry->rate.is_unlimited = flags & 1;
+    for (struct recorded_part part; meter->parts.count < count;) {
+        if (!take_varint64(rest, &part.from_ms) || !take_varint64(rest, &part.used) ||
+            !take_varint64(rest, &part.prepaid))
+            return false;
+        *ARENA_PUSH(arena, meter->parts.items, meter->parts.count) = part;
+    }
+    return true;
+}
+
 struct text receipt_write(struct arena *arena, const struct receipt *receipt)
 {
-    char *start = arena_alloc(arena, (receipt->count + 1) *
-                                         (sizeof(struct receipt_entry) + MAX_VARINT_BYTES));
+    size_t most_bytes = (receipt->count + 1) * (sizeof(struct receipt_entry) + MAX_VARINT_BYTES);
+    for (size_t i = 0; i < receipt->count; i++)
+        most_bytes += most_meter_bytes(receipt->entries[i].meter);
+    char *start = arena_alloc(arena, most_bytes);
     char *out =
         put_integer(put_label(start, &receipt->label, 0), receipt->charged_at_ms, EXPIRY_BYTES);
     out = put_varint(out, receipt->lifetime_ms);
     for (const struct receipt_entry *entry = receipt->entries;
          entry < receipt->entries + receipt->count; entry++) {
         const struct rate *rate = &entry->rate;
-        out = put_integer(put_label(out, &entry->label, rate->calendar), entry->identity,
-                          sizeof entry->identity);
+        out = put_integer(
+            put_label(out, &entry->label, rate->calendar | (entry->meter ? HAS_METER : 0)),
+            entry->identity, sizeof entry->identity);
         out = text_put(out, (struct text){(const char *)&entry->key, sizeof entry->key});
         out = put_varint(put_varint(out, rate->count), rate->period_ms);
         out = put_varint(put_varint(out, rate->capacity == rate->count ? 0 : rate->capacity),
                          entry->charged);
+        if (entry->meter)
+            out = put_meter(out, entry->meter, rate);
     }
     return (struct text){start, (size_t)(out - start)};
 }
 
-static bool take_entry(struct text *rest, struct receipt_entry *entry)
+static bool take_entry(struct arena *arena, struct text *rest, struct receipt_entry *entry)
 {
     struct rate *rate = &entry->rate;
     uint64_t calendar;
@@ -65,11 +111,13 @@ static bool take_entry(struct text *rest, struct receipt_entry *entry)
         return false;
     memcpy(&entry->key, rest->data, sizeof entry->key);
     *rest = text_skip(*rest, sizeof entry->key);
-    *rate = (struct rate){.calendar = (enum calendar_unit)calendar};
+    *rate = (struct rate){.calendar = (enum calendar_unit)(calendar & ~HAS_METER)};
     bool is_read = take_varint64(rest, &rate->count) && take_varint64(rest, &rate->period_ms) &&
                    take_varint64(rest, &rate->capacity) && take_varint64(rest, &entry->charged);
     rate->capacity = rate->capacity ? rate->capacity : rate->count;
-    return is_read && rate->count && rate->period_ms;
+    entry->meter = NULL;
+    return is_read &&
+           (calendar & HAS_METER ? take_meter(arena, rest, entry) : rate->count && rate->period_ms);
 }
 
 bool receipt_read(struct arena *arena, struct text bytes, struct receipt *receipt)
@@ -81,7 +129,7 @@ bool receipt_read(struct arena *arena, struct text bytes, struct receipt *receip
         return false;
     size_t most = bytes.size / (sizeof(uint64_t) + sizeof(struct counter_key)) + 1;
     receipt->entries = arena_alloc(arena, most * sizeof *receipt->entries);
-    while (take_entry(&bytes, &receipt->entries[receipt->count]))
+    while (take_entry(arena, &bytes, &receipt->entries[receipt->count]))
         receipt->count++;
     return true;
 }
@@ -118,7 +166,7 @@ bool receipt_parse(const struct store *store, struct text text, struct counter_k
 bool receipt_make_cell(struct decision *decision, struct cell *cell)
 {
     bool is_needed = false;
-    for (size_t i = 0; i < decision->match_count; i++) {
+    for (size_t i = 0; i < decision->match_count + decision->unlimited_count; i++) {
         const struct limit *limit = decision->matches[i].limit;
         decision->receipt_lifetime_ms = MAX(decision->receipt_lifetime_ms, limit->settle_within_ms);
         is_needed |= limit->settle_within_ms && !limit->is_shadow;
@@ -137,18 +185,50 @@ bool receipt_make_cell(struct decision *decision, struct cell *cell)
     return true;
 }
 
+static struct receipt_meter *keep_meter(struct arena *arena, const struct match *match)
+{
+    const struct meter *meter = match->meter;
+    if (!meter && !match->rate.anchor_ms)
+        return NULL;
+    struct receipt_meter *kept = ARENA_NEW(arena, struct receipt_meter, 1);
+    if (!meter)
+        return kept;
+    *kept = (struct receipt_meter){meter->overage, meter->payer ? meter->payer->limit->identity : 0,
+                                   .paid = meter->paid};
+    if (match->limit->pays_only_overage)
+        kept->overage = OVERAGE_PREPAID;
+    if (meter->totals || meter->notice || match->limit->algorithm == &prepaid)
+        kept->subject = meter_subject(match);
+    if (match->limit->thresholds.count && match->limit->scope == SCOPE_HOLDER)
+        kept->org = meter->org;
+    if (meter->totals)
+        *ARENA_PUSH(arena, kept->parts.items, kept->parts.count) =
+            (struct recorded_part){meter->recorded_from_ms, match->cost, meter->paid};
+    return kept;
+}
+
 void receipt_issue(struct decision *decision)
 {
     struct cell *cell = decision->receipt;
-    struct receipt receipt = {
-        cell->label, decision->now.wall_ms, decision->receipt_lifetime_ms,
-        .entries = arena_alloc(decision->arena, decision->match_count * sizeof *receipt.entries)};
-    for (const struct match *match = decision->matches;
-         match < decision->matches + decision->match_count; match++)
-        if (match->rate.count)
+    size_t count = decision->match_count + decision->unlimited_count;
+    struct receipt receipt = {cell->label, decision->now.wall_ms, decision->receipt_lifetime_ms,
+                              .entries =
+                                  arena_alloc(decision->arena, count * sizeof *receipt.entries)};
+    for (const struct match *match = decision->matches; match < decision->matches + count;
+         match++) {
+        bool is_counted = !match->rate.is_unlimited && match->is_open;
+        /* Totals go with its own counter, so they do not settle a shared one. */
+        bool is_recorded = match->meter && match->meter->totals;
+        const struct cell *counter = is_recorded ? match->cells : match->cell;
+        if (is_counted || is_recorded)
             receipt.entries[receipt.count++] = (struct receipt_entry){
-                match->limit->identity, match->cell->key, match->cell->label, match->rate,
-                match->verdict == VERDICT_FITS ? match->cost : 0};
+                match->limit->identity,
+                counter->key,
+                counter->label,
+                match->rate,
+                is_counted && match->verdict == VERDICT_FITS ? match->cost : 0,
+                keep_meter(decision->arena, match)};
+    }
     cell->edit = (struct edit){true, 0, receipt_write(decision->arena, &receipt),
                                decision->now.steady_ms + receipt.lifetime_ms};
     decision->receipt_key = &cell->key;

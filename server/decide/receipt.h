@@ -2,7 +2,17 @@
  * its cell, with a signature, so a forged one never reaches the store. */
 #pragma once
 
-#include "decide/decision.h"
+#include "decide/recording.h"
+
+/* What a receipt keeps of a match's meter, and of its rate's anchor. */
+struct receipt_meter {
+    enum overage overage; /* of a balance, whether it pays one */
+    uint64_t payer;       /* its limit's identity */
+    uint64_t paid;
+    struct text subject;
+    struct text org;
+    struct recorded_parts parts;
+};
 
 struct receipt_entry {
     uint64_t identity; /* of its limit */
@@ -10,6 +20,7 @@ struct receipt_entry {
     struct label label; /* without the limit's tag */
     struct rate rate;   /* without a zone */
     uint64_t charged;
+    struct receipt_meter *meter; /* may be NULL */
 };
 
 struct receipt {

@@ -34,6 +34,9 @@ static const struct outcome_text {
     [OUTCOME(FORBIDDEN)] = {403, REFUSAL_FORBIDDEN, "Forbidden",
                             "This key or account may not make this request.",
                             .limit_reason = " has a rate of 0"},
+    [OUTCOME(OUT_OF_CREDIT)] = {402, REFUSAL_OUT_OF_CREDIT, "Payment Required",
+                                "The prepaid credit is used up.",
+                                .limit_reason = " has too little credit"},
     [OUTCOME(INVALID_CALL)] = {400, REFUSAL_COUNT, "Bad Request",
                                .detail = "The request is malformed or too large.",
                                .code = "invalid_request"},
@@ -64,9 +67,15 @@ static uint64_t seconds_of(uint64_t time_ms)
     return (time_ms + SECOND_MS - 1) / SECOND_MS;
 }
 
-static bool is_shown(const struct match *match)
+static bool sends_own_headers(const struct match *match)
 {
     return !match->limit->is_shadow && !match->limit->is_hidden;
+}
+
+/* In the standard headers, which know only quotas that come back. */
+static bool is_shown(const struct match *match)
+{
+    return sends_own_headers(match) && match->limit->algorithm != &prepaid;
 }
 
 const struct match *response_governing(const struct decision *decision, struct text unit)
@@ -180,7 +189,8 @@ static bool owns_header(const struct decision *decision, const struct match *mat
 {
     for (const struct match *other = decision->matches;
          other < decision->matches + decision->match_count; other++)
-        for (size_t i = 0; other != match && is_shown(other) && i < other->limit->header_count; i++)
+        for (size_t i = 0;
+             other != match && sends_own_headers(other) && i < other->limit->header_count; i++)
             if (text_equal_folded(other->limit->headers[i].name, name) &&
                 (other < match ? !match_governs(match, other) : match_governs(other, match)))
                 return false;
@@ -189,7 +199,7 @@ static bool owns_header(const struct decision *decision, const struct match *mat
 
 static void add_extra_headers(struct rendering *rendering, const struct match *match)
 {
-    for (size_t i = 0; is_shown(match) && i < match->limit->header_count; i++) {
+    for (size_t i = 0; sends_own_headers(match) && i < match->limit->header_count; i++) {
         const struct extra_header *extra = &match->limit->headers[i];
         if (owns_header(rendering->decision, match, extra->name))
             add_header(rendering, extra->name, render_template(rendering, &extra->value, match));
@@ -207,8 +217,6 @@ static void add_limit_headers(struct rendering *rendering, const struct match *g
         add_number_header(rendering, TEXT("X-RateLimit-Remaining"), governing->state.remaining);
         add_number_header(rendering, TEXT("X-RateLimit-Reset"), reset_value(rendering, governing));
     }
-    for (size_t i = 0; i < rendering->decision->match_count; i++)
-        add_extra_headers(rendering, &rendering->decision->matches[i]);
 }
 
 static struct text problem_body(struct rendering *rendering, const struct outcome_text *texts)
@@ -289,6 +297,8 @@ static void render_http(struct decision *decision)
     const struct match *governing = response_governing(decision, TEXT(""));
     if (governing)
         add_limit_headers(&rendering, governing);
+    for (size_t i = 0; i < decision->match_count; i++)
+        add_extra_headers(&rendering, &decision->matches[i]);
     if (rendering.style->headers & 1U << HEADERS_X_REQUEST_ID)
         add_header(&rendering, TEXT("X-Request-Id"), request_id(&rendering));
     if (decision->reply.outcome != OUTCOME(ALLOWED))
@@ -309,9 +319,13 @@ static struct text reason_of(const struct decision *decision)
     struct buffer out = {.arena = decision->arena};
     buffer_add_string(&out, "the limit ");
     buffer_add(&out, decision->refuser->limit->header_name);
-    buffer_add_string(&out, decision->refuser->rate.is_concurrent && !decision->refuser->rate.count
-                                ? " allows no requests in flight"
-                                : outcome_texts[decision->reply.outcome].limit_reason);
+    const struct meter *meter = decision->refuser->meter;
+    buffer_add_string(&out,
+                      decision->refuser->rate.is_concurrent && !decision->refuser->rate.count
+                          ? " allows no requests in flight"
+                      : meter && meter->ban_left_ms && decision->refuser->verdict == VERDICT_WAIT
+                          ? " has banned this caller"
+                          : outcome_texts[decision->reply.outcome].limit_reason);
     if (decision->refuser->sharing)
         buffer_printf(&out, "; for lack of memory, its budget is shared by %.*s",
                       TEXT_ARG(match_describe_sharers(decision, decision->refuser)));

@@ -2,6 +2,8 @@
 
 #include "base/bounds.h"
 #include "base/memory.h"
+#include "decide/apply.h"
+#include "decide/balance.h"
 #include "decide/cells.h"
 
 static const char *check(struct arena *arena, const Settlement *request)
@@ -24,54 +26,136 @@ static const uint64_t *total_of(const Settlement *request, struct text unit)
     return NULL;
 }
 
-/* NULL if it has been removed since. */
-static const struct limit *limit_of(const struct policy *policy, const struct receipt_entry *entry)
+/* The request's total in the match's unit, or if it names none, `usual`. */
+static uint64_t total_for(const struct settlement *settlement, const struct match *match,
+                          uint64_t usual)
 {
-    struct text *key =
-        map_find(&policy->limits_by_identity,
-                 (struct text){(const char *)&entry->identity, sizeof entry->identity});
-    return key ? CONTAINER_OF(key, struct limit, identity_key) : NULL;
+    const uint64_t *total = total_of(settlement->request, match->limit->unit);
+    return total ? MIN(*total, MAX_USED) : usual;
 }
 
-static void settle_cost(const struct settlement *settlement, const struct limit *limit,
-                        struct budget *budget, struct receipt_entry *entry)
+/* Of a balance that the Consume met only through an overage. */
+static bool is_payer(const struct match *match)
 {
-    uint64_t total = MIN(*total_of(settlement->request, limit->unit), MAX_USED);
-    unsigned factor = MAX(settlement->transaction.doubt.cost_factor, 1);
-    uint64_t wall_ms = budget->now.wall_ms;
-    if (total > entry->charged)
-        limit->algorithm->charge(budget, amount_times(total - entry->charged, factor));
-    else if (total < entry->charged && !settlement->request->keep_open)
-        limit->algorithm->refund(budget, amount_times(entry->charged - total, factor),
-                                 wall_ms - MIN(wall_ms, settlement->known.charged_at_ms));
-    entry->charged = MAX(entry->charged, total);
+    return match->limit->algorithm == &prepaid && match->meter && match->meter->overage;
 }
 
-static void settle_entry(const struct settlement *settlement, size_t place,
-                         struct receipt_entry *entry, struct instant now)
+static void open_match(const struct posting *posting, const struct settlement *settlement,
+                       struct match *match, const struct receipt_entry *entry)
 {
-    struct cell *cell = &settlement->transaction.cells[place];
-    const struct limit *limit = settlement->limits[place];
-    struct rate rate = *cell->rate;
+    match->is_open = false;
+    match->budget = (struct budget){0};
+    match->cost = total_for(settlement, match, entry->charged);
+    match->cost = is_payer(match) ? 0 : match->cost - MIN(match->cost, entry->charged);
+    if (!match->cell_count)
+        return;
     /* The caller's plan may have changed since, and that is not to be undone. */
-    if (limit->algorithm->last_rate)
-        limit->algorithm->last_rate(cell->state, &rate);
-    struct budget budget = {&rate,
-                            now,
-                            cell->state,
-                            cell->is_cramped,
-                            settlement->arena,
-                            &cell->edit,
-                            .slot_id = receipt_slot_id(&settlement->key)};
-    limit->algorithm->open(&budget);
-    uint64_t before = budget.used + budget.set_aside;
-    if (limit->algorithm != &concurrency) {
-        settle_cost(settlement, limit, &budget, entry);
-        cell->charged = (int64_t)(budget.used + budget.set_aside - before);
-    } else if (settlement->request->keep_open) {
-        concurrency_renew(&budget);
-    } else {
-        concurrency.refund(&budget, 1, 0);
+    match->rate = *match->cell->rate;
+    if (match->limit->algorithm->last_rate)
+        match->limit->algorithm->last_rate(match->cell->state, &match->rate);
+    match_open(posting, match);
+    match->budget.slot_id = receipt_slot_id(&settlement->key);
+}
+
+/* How far its total has fallen. */
+static uint64_t excess_of(const struct settlement *settlement, const struct match *match,
+                          const struct receipt_entry *entry)
+{
+    return settlement->request->keep_open
+               ? 0
+               : entry->charged - MIN(entry->charged, total_for(settlement, match, entry->charged));
+}
+
+static uint64_t repaid_of(const struct settlement *settlement, const struct match *match,
+                          const struct receipt_entry *entry)
+{
+    return entry->meter ? MIN(entry->meter->paid, excess_of(settlement, match, entry)) : 0;
+}
+
+/* A balance gets back the most that any of its windows gives back to it. */
+static uint64_t refund_of(const struct settlement *settlement, size_t place,
+                          struct receipt_entry *const *entries)
+{
+    const struct match *match = &settlement->matches[place];
+    if (!is_payer(match))
+        return excess_of(settlement, match, entries[place]) -
+               repaid_of(settlement, match, entries[place]);
+    uint64_t most = 0;
+    for (size_t i = 0; i < settlement->match_count; i++) {
+        const struct match *window = &settlement->matches[i];
+        if (entries[i] && window->meter && window->meter->payer == match)
+            most = MAX(most, repaid_of(settlement, window, entries[i]));
+    }
+    return MIN(most, entries[place]->charged);
+}
+
+static void settle_cost(const struct posting *posting, const struct settlement *settlement,
+                        struct match *match, uint64_t refund)
+{
+    struct budget *budget = &match->budget;
+    uint64_t before = budget->used + budget->set_aside, wall_ms = posting->now.wall_ms;
+    uint64_t cost = match->cost - (match->meter ? match->meter->paid : 0);
+    if (cost)
+        match->limit->algorithm->charge(budget, amount_times(cost, posting_factor(posting)));
+    else if (refund)
+        match->limit->algorithm->refund(budget, amount_times(refund, posting_factor(posting)),
+                                        wall_ms - MIN(wall_ms, settlement->known.charged_at_ms));
+    match->cell->charged = (int64_t)(budget->used + budget->set_aside - before);
+    if (match->meter && match->meter->subject.size)
+        meter_finish(posting, match);
+}
+
+static void settle_match(const struct posting *posting, const struct settlement *settlement,
+                         size_t place, struct receipt_entry *const *entries)
+{
+    struct match *match = &settlement->matches[place];
+    struct receipt_entry *entry = entries[place];
+    bool keeps_open = settlement->request->keep_open;
+    if (match->limit->algorithm == &concurrency) {
+        if (keeps_open)
+            concurrency_renew(&match->budget);
+        else
+            concurrency.refund(&match->budget, 1, 0);
+        return;
+    }
+    if (match->is_open)
+        settle_cost(posting, settlement, match, refund_of(settlement, place, entries));
+    if (!match->meter || !match->meter->totals)
+        return;
+    struct recorded_parts *parts = &entry->meter->parts;
+    recording_settle(posting, match, parts,
+                     (struct recorded_change){total_for(settlement, match, recorded_sum(parts)),
+                                              repaid_of(settlement, match, entry),
+                                              keeps_open ? settlement->known.lifetime_ms : 0});
+}
+
+/* Since it was seen, the receipt may have lost entries, but gained none. */
+static void settle_entries(struct settlement *settlement, struct receipt *receipt,
+                           struct instant now)
+{
+    struct posting posting = {&settlement->transaction, settlement->arena, now,
+                              settlement->decider->keeps_no_history};
+    struct match *matches = settlement->matches;
+    size_t count = settlement->match_count;
+    struct receipt_entry **entries = ARENA_NEW(settlement->arena, struct receipt_entry *, count);
+    for (size_t place = 0, next = 0; place < count; place++) {
+        size_t i = next;
+        while (i < receipt->count && receipt->entries[i].identity != matches[place].limit->identity)
+            i++;
+        if (i < receipt->count)
+            open_match(&posting, settlement, &matches[place],
+                       entries[place] = &receipt->entries[next = i]);
+    }
+    overages_split(matches, count, posting_factor(&posting));
+    for (size_t i = 0; i < count; i++)
+        if (entries[i])
+            settle_match(&posting, settlement, i, entries);
+    for (size_t i = 0; i < count; i++) {
+        if (!entries[i] || matches[i].limit->algorithm == &concurrency)
+            continue;
+        entries[i]->charged += matches[i].cost;
+        if (entries[i]->meter)
+            entries[i]->meter->paid += matches[i].meter->paid;
     }
 }
 
@@ -81,7 +165,7 @@ static bool release(const struct policy *policy, struct receipt *receipt)
     bool awaits_cost = false;
     size_t kept = 0;
     for (size_t i = 0; i < receipt->count; i++) {
-        const struct limit *limit = limit_of(policy, &receipt->entries[i]);
+        const struct limit *limit = policy_find_identity(policy, receipt->entries[i].identity);
         if (limit && limit->algorithm == &concurrency)
             continue;
         awaits_cost |= limit && (limit->settle_within_ms || !limit->counts_requests);
@@ -118,18 +202,11 @@ static void apply(struct transaction *transaction, struct instant now)
                                : state.bytes.size ? SETTLED_AS(ALREADY_SETTLED)
                                                   : SETTLED_AS(UNKNOWN_RECEIPT);
     if (is_open && !settlement->has_counters)
-        settlement->known = receipt;
+        receipt_read(settlement->arena, arena_copy(settlement->arena, state.bytes),
+                     &settlement->known);
     if (!is_open || !settlement->has_counters)
         return;
-    /* Since it was seen, it may have lost entries, but gained none. */
-    for (size_t place = 1, next = 0; place < transaction->count; place++) {
-        size_t i = next;
-        while (i < receipt.count && memcmp(&receipt.entries[i].key, &transaction->cells[place].key,
-                                           sizeof(struct counter_key)) != 0)
-            i++;
-        if (i < receipt.count)
-            settle_entry(settlement, place, &receipt.entries[next = i], now);
-    }
+    settle_entries(settlement, &receipt, now);
     update_receipt(settlement, &receipt, now);
 }
 
@@ -148,28 +225,69 @@ static void finish(struct transaction *transaction)
     settlement->decider->resumed = settlement;
 }
 
+/* Names the cells of an entry that the request has a say in, from `cells` on, and returns how many.
+ */
+static size_t add_match(struct settlement *settlement, struct receipt_entry *entry,
+                        struct cell *cells)
+{
+    const struct limit *limit = policy_find_identity(settlement->policy, entry->identity);
+    const struct receipt_meter *kept = entry->meter;
+    bool is_named = limit && (limit->algorithm == &concurrency
+                                  ? entry->charged
+                                  : total_of(settlement->request, limit->unit) != NULL);
+    bool is_recorded = limit && kept && kept->parts.count && !settlement->request->release;
+    if (!is_named && !is_recorded)
+        return 0;
+    entry->label.limit = limit->algorithm == &prepaid ? 0 : limit_tag(limit);
+    entry->rate.zone = limit->rate.zone;
+    struct cell counter = {entry->key, entry->label, limit->algorithm, .rate = &entry->rate};
+    struct match *match = &settlement->matches[settlement->match_count++];
+    *match =
+        (struct match){limit, .rate = entry->rate, .cell = cells,
+                       .cell_count = is_named && !entry->rate.is_unlimited, .is_settled = true};
+    size_t count = match->cell_count;
+    if (count)
+        *cells = counter;
+    if (!kept)
+        return count;
+    struct meter *meter = match->meter = arena_alloc(settlement->arena, sizeof *meter);
+    *meter = (struct meter){.subject = kept->subject,
+                            .org = kept->org,
+                            .overage = kept->overage,
+                            .payer_identity = kept->payer};
+    if (is_recorded)
+        *(meter->totals = &cells[count++]) = recording_cell(&counter, &entry->rate);
+    if (match->cell_count && kept->subject.size)
+        count += meter_make_notice(match, &counter, &cells[count]);
+    return count;
+}
+
+static void link_payers(struct settlement *settlement)
+{
+    struct match *matches = settlement->matches, *end = matches + settlement->match_count;
+    for (struct match *match = matches; match < end; match++)
+        for (struct match *payer = matches;
+             match->meter && match->meter->payer_identity && match->cell_count && payer < end;
+             payer++)
+            if (payer->limit->identity == match->meter->payer_identity)
+                match->meter->payer = payer;
+}
+
 static void submit(struct settlement *settlement)
 {
     struct receipt *known = &settlement->known;
-    struct cell *cells = arena_alloc(settlement->arena, (1 + known->count) * sizeof *cells);
-    settlement->limits = (const struct limit **)arena_alloc(
-        settlement->arena, (1 + known->count) * sizeof(struct limit *));
+    size_t most_cells = 1;
+    for (size_t i = 0; i < known->count; i++)
+        most_cells += known->entries[i].meter ? 1 + MAX_METER_CELLS : 1;
+    struct cell *cells = arena_alloc(settlement->arena, most_cells * sizeof *cells);
+    settlement->matches = arena_alloc(settlement->arena, known->count * sizeof(struct match));
+    settlement->match_count = 0;
     settlement->has_counters = known->lifetime_ms;
     *cells = (struct cell){settlement->key, .label = known->label};
     size_t count = 1;
-    for (size_t i = 0; i < known->count; i++) {
-        struct receipt_entry *entry = &known->entries[i];
-        const struct limit *limit = limit_of(settlement->policy, entry);
-        if (!limit || !(limit->algorithm == &concurrency
-                            ? entry->charged
-                            : total_of(settlement->request, limit->unit) != NULL))
-            continue;
-        entry->label.limit = limit_tag(limit);
-        entry->rate.zone = limit->rate.zone;
-        settlement->limits[count] = limit;
-        cells[count++] =
-            (struct cell){entry->key, entry->label, limit->algorithm, .rate = &entry->rate};
-    }
+    for (size_t i = 0; i < known->count; i++)
+        count += add_match(settlement, &known->entries[i], &cells[count]);
+    link_payers(settlement);
     settlement->transaction = (struct transaction){
         cells, count, apply, finish, settlement->patience, .is_repeatable = true};
     store_submit(settlement->decider->session, &settlement->transaction);

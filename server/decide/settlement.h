@@ -24,8 +24,9 @@ struct settlement {
 
     const struct policy *policy;
     struct counter_key key;
-    struct receipt known;        /* with no lifetime until it has been seen */
-    const struct limit **limits; /* by cell */
+    struct receipt known;  /* with no lifetime until it has been seen */
+    struct match *matches; /* of the entries that it has a say in */
+    size_t match_count;
     struct transaction transaction;
     bool has_counters;
     struct settlement *next; /* among those that are to run again */

@@ -1,5 +1,6 @@
 #include "decide/terms.h"
 
+#include "base/memory.h"
 #include "base/timestamp.h"
 
 /* Billing systems report a renewal late, and without the gate nobody asked for strictness. */
@@ -98,6 +99,33 @@ void terms_find(struct terms *terms, const Call *call, const struct policy *poli
         terms->gate_outcome = OUTCOME(SUBSCRIPTION_REQUIRED);
 }
 
+/* A stored one may still have the name that its limit had. */
+static const struct override *own_override(struct layers record, const struct limit *limit,
+                                           uint64_t wall_ms, bool *is_stored)
+{
+    if (!record.stored && !record.file)
+        return NULL;
+    const struct override *override = layers_find_override(record, limit->name, wall_ms, is_stored);
+    if ((override && *is_stored) || limit->stored_name.data == limit->name.data || !record.stored)
+        return override;
+    const struct override *older =
+        overrides_find(&record.stored->overrides, limit->stored_name, wall_ms);
+    *is_stored = older;
+    return older ? older : override;
+}
+
+static const struct override *plans_override(const struct numbers *numbers,
+                                             const struct limit *limit, uint64_t wall_ms)
+{
+    return numbers->plan.plan ? overrides_find(&numbers->plan.plan->overrides, limit->name, wall_ms)
+                              : NULL;
+}
+
+static uint64_t anchor_of(struct layers record)
+{
+    return LAYER_WITH(record, billing_anchor_ms)->billing_anchor_ms;
+}
+
 void terms_numbers(const struct terms *terms, const struct limit *limit, uint64_t wall_ms,
                    struct numbers *numbers, struct rate *rate)
 {
@@ -107,16 +135,37 @@ void terms_numbers(const struct terms *terms, const struct limit *limit, uint64_
     /* Loading has made sure that none of them overrides a limit that is wider than itself. */
     numbers->source = SOURCE_HOLDER;
     const struct override *override =
-        layers_find_override(terms->holder, limit->name, wall_ms, &numbers->is_stored);
-    if (!override) {
+        own_override(terms->holder, limit, wall_ms, &numbers->is_stored);
+    if (!override || !override_has_rate(override)) {
         numbers->source = SOURCE_ORG;
-        override = layers_find_override(terms->org, limit->name, wall_ms, &numbers->is_stored);
+        override = own_override(terms->org, limit, wall_ms, &numbers->is_stored);
     }
-    if (!override) {
-        const struct plan *plan = numbers->plan.plan;
-        override = plan ? overrides_find(&plan->overrides, limit->name, wall_ms) : NULL;
+    if (!override || !override_has_rate(override)) {
+        override = plans_override(numbers, limit, wall_ms);
+        override = override && override_has_rate(override) ? override : NULL;
         numbers->source = override ? SOURCE_PLAN : SOURCE_LIMIT;
     }
     numbers->override = override;
     *rate = override ? limit_overridden_rate(limit, override) : limit->rate;
+    if (!limit->is_anchored || rate->calendar < CALENDAR_MONTH)
+        return;
+    /* A holder with no org is one of its own. */
+    bool is_holders = limit->scope == SCOPE_HOLDER || !terms->has_org;
+    rate->anchor_ms =
+        anchor_of(is_holders && anchor_of(terms->holder) ? terms->holder : terms->org);
+}
+
+struct text terms_overage(const struct terms *terms, const struct limit *limit,
+                          const struct numbers *numbers, uint64_t wall_ms)
+{
+    const struct layers records[] = {terms->holder, terms->org};
+    for (size_t i = 0; i < COUNT_OF(records); i++) {
+        const struct override *override = own_override(records[i], limit, wall_ms, &(bool){0});
+        /* Nobody would pay the bill. */
+        if (override && override->overage.size &&
+            !(numbers->plan.source == SOURCE_LAPSE && text_is(override->overage, OVERAGE_ALLOW)))
+            return override->overage;
+    }
+    const struct override *override = plans_override(numbers, limit, wall_ms);
+    return override && override->overage.size ? override->overage : limit->overage;
 }

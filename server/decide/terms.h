@@ -25,6 +25,7 @@ struct terms {
     const struct api_key *key;
     struct layers holder;
     struct layers org;
+    bool has_org; /* with a record or without */
 
     struct chosen_plan own;
     struct chosen_plan of_org; /* sizes the limits per org */
@@ -49,3 +50,6 @@ struct numbers {
 
 void terms_numbers(const struct terms *terms, const struct limit *limit, uint64_t wall_ms,
                    struct numbers *numbers, struct rate *rate);
+/* "refuse", "allow", a prepaid limit, or empty for the first of those. */
+struct text terms_overage(const struct terms *terms, const struct limit *limit,
+                          const struct numbers *numbers, uint64_t wall_ms);

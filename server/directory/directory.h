@@ -13,8 +13,31 @@ struct directory {
     struct accounts stored;
     /* Each stored key's `holder_and_id`. Where several had one id: the live one, else the last. */
     struct map stored_key_ids;
+    struct map credits; /* of struct account_credit */
     struct snapshots snapshots;
 };
+
+/* All that has been granted to one balance. */
+struct account_credit {
+    struct text name; /* see balance_name_write */
+    struct credit credit;
+    char bytes[];
+};
+
+static inline void balance_name_write(struct buffer *out, uint64_t limit_identity,
+                                      enum account_kind kind, struct text account)
+{
+    buffer_add_integer(out, limit_identity, sizeof limit_identity);
+    buffer_add_char(out, (char)kind);
+    buffer_add(out, account);
+}
+
+static inline struct credit directory_find_credit(const struct directory *directory,
+                                                  struct text balance_name)
+{
+    const struct account_credit *found = map_find(&directory->credits, balance_name);
+    return found ? found->credit : (struct credit){0};
+}
 
 /* One holder or org. Either layer may be NULL. */
 struct layers {

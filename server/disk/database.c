@@ -235,6 +235,25 @@ int database_scan(struct database_txn *txn, int table, struct text first, databa
     return error == MDB_NOTFOUND || error == DATABASE_STOP ? 0 : error;
 }
 
+int database_scan_back(struct database_txn *txn, int table, struct text end,
+                       database_visit_fn *visit, void *context)
+{
+    MDB_cursor *cursor;
+    int error = mdb_cursor_open(txn->txn, txn->tables[table], &cursor);
+    if (error)
+        return error;
+    MDB_val key = value_of(end), value;
+    for (MDB_cursor_op step = mdb_cursor_get(cursor, &key, &value, MDB_SET_RANGE) ? MDB_LAST
+                                                                                  : MDB_PREV;
+         !error; step = MDB_PREV) {
+        error = mdb_cursor_get(cursor, &key, &value, step);
+        if (!error)
+            error = visit(context, text_of_value(key), text_of_value(value));
+    }
+    mdb_cursor_close(cursor);
+    return error == MDB_NOTFOUND || error == DATABASE_STOP ? 0 : error;
+}
+
 int database_delete_range(struct database_txn *txn, int table, struct text first, struct text end,
                           size_t most, size_t *deleted)
 {

@@ -53,6 +53,9 @@ typedef int database_visit_fn(void *context, struct text key, struct text value)
 /* Visits the keys from `first` on, in order. */
 int database_scan(struct database_txn *txn, int table, struct text first, database_visit_fn *visit,
                   void *context);
+/* Visits the keys before `end`, from the last down. */
+int database_scan_back(struct database_txn *txn, int table, struct text end,
+                       database_visit_fn *visit, void *context);
 /* Deletes up to `most` keys from `first` on that sort before `end`, and sets `*deleted` to how
  * many. */
 int database_delete_range(struct database_txn *txn, int table, struct text first, struct text end,

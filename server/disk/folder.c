@@ -16,7 +16,10 @@
 #define WAY_OUT \
     "Restore a backup, or move the folder away to start with fresh budgets and no stored accounts"
 
-static const char *const all_tables[] = {"meta", "journal", "orgs", "holders", "keys", NULL};
+static const char *const all_tables[] = {"meta", "journal", "orgs",   "holders",
+                                         "keys", "grants",  "outbox", NULL};
+/* Those of every format, for a reader, who cannot make the others. */
+static const char *const oldest_tables[] = {"meta", "journal", "orgs", "holders", "keys", NULL};
 static const char *const meta_table[] = {"meta", NULL};
 
 const char *folder_file(struct folder *folder, const char *name)
@@ -137,7 +140,9 @@ static bool has_our_format(struct folder *folder, unsigned flags, bool may_be_re
 static bool open_checked(struct folder *folder, unsigned flags)
 {
     guard(folder);
-    return damage_unguard(database_open(folder->path, all_tables, flags, &folder->database)) &&
+    return damage_unguard(database_open(folder->path,
+                                        flags & MDB_RDONLY ? oldest_tables : all_tables, flags,
+                                        &folder->database)) &&
            folder_load(folder, read_secret, folder->secret);
 }
 

@@ -16,6 +16,8 @@ enum folder_table {
     TABLE_ORGS,
     TABLE_HOLDERS,
     TABLE_KEYS,
+    TABLE_GRANTS,
+    TABLE_OUTBOX,
 };
 
 struct folder {

@@ -193,8 +193,9 @@ static void describe_limit(struct arena *arena, const struct match *match, Statu
     status->current_limit = message_new(arena, &DESCRIPTOR(rate_limit));
     status->current_limit->name = match->state.name;
     status->current_limit->requests_per_unit = narrowed(match->rate.count);
-    status->current_limit->unit =
-        match->rate.calendar == CALENDAR_MONTH ? UNIT(MONTH) : UNIT(UNKNOWN);
+    status->current_limit->unit = match->rate.calendar == CALENDAR_MONTH  ? UNIT(MONTH)
+                                  : match->rate.calendar == CALENDAR_YEAR ? UNIT(YEAR)
+                                                                          : UNIT(UNKNOWN);
     for (unsigned unit = 0; unit < COUNT_OF(lengths_ms); unit++)
         if (lengths_ms[unit] == match->rate.period_ms && !match->rate.is_concurrent)
             status->current_limit->unit = unit;

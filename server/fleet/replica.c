@@ -1,7 +1,9 @@
 #include "fleet/replica.h"
 
 #include "base/log.h"
+#include "base/memory.h"
 #include "base/timestamp.h"
+#include "fleet/counters/value.h"
 
 #include <stdio.h>
 #include <unistd.h>
@@ -35,6 +37,7 @@ bool replica_open(struct replica *replica, struct registry *registry)
     blocking_open(&replica->for_directory, fleet->settings.target, fleet_patience_ms(fleet));
     blocking_open(&replica->for_chores, fleet->settings.target, fleet_patience_ms(fleet));
     blocking_open(&replica->for_heartbeat, fleet->settings.target, fleet_patience_ms(fleet));
+    archive_sync_open(&replica->archive_sync, fleet, replica->roster.id);
     sweeper_init(&replica->sweeper);
     reconciler_open(&replica->reconciler, fleet);
     return is_open;
@@ -48,9 +51,9 @@ void replica_close(struct replica *replica)
     blocking_close(&replica->for_chores);
     blocking_close(&replica->for_directory);
     account_sync_close(&replica->accounts);
+    archive_sync_close(&replica->archive_sync);
     activity_sync_free(&replica->activity_sync);
     roster_close(&replica->roster);
-    fleet_free(&replica->fleet);
 }
 
 static void check_memory(struct replica *replica)
@@ -71,12 +74,23 @@ static void check_memory(struct replica *replica)
     replica->fleet.valkey_max_bytes = (int64_t)memory.max_bytes;
 }
 
+static void note_newest(void *newest_ms, const struct counter_key *key, const struct label *label,
+                        struct state value)
+{
+    (void)key, (void)label;
+    *(uint64_t *)newest_ms =
+        MAX(*(uint64_t *)newest_ms, (uint64_t)value_version(value) / ORDERS_PER_MS);
+}
+
 /* Returns what is wrong, or NULL. */
 static const char *first_beat(struct replica *replica, bool is_new)
 {
     struct roster *roster = &replica->roster;
     struct blocking *valkey = &replica->for_directory;
     roster->has_accounts = replica->accounts.store.registry->record_count > 0;
+    for (size_t shard = 0; shard < SHARD_COUNT; shard++)
+        counters_visit(replica->fleet.cache, shard, AREA_LEDGER, note_newest,
+                       &roster->last_ledger_ms);
     for (uint64_t end_ns = after_ms(FIRST_JOIN_MS); !roster_beat(roster, valkey, NULL);
          usleep(FOLLOW_MS * 1000)) {
         bool may_pass = roster->refusal ? strcmp(roster->refusal, OLD_FLEET) == 0
@@ -274,6 +288,7 @@ void replica_leave(struct replica *replica)
         if (replica->fleet.partitions[i].verified_ns)
             replica->fleet.partitions[i].verified_ns = UINT64_MAX;
     reconciler_run(&replica->reconciler);
+    archive_sync_leave(&replica->archive_sync);
     activity_sync_send(&replica->activity_sync, &replica->for_chores);
 }
 

@@ -3,6 +3,7 @@
 
 #include "fleet/accounts/account_sync.h"
 #include "fleet/activity/activity_sync.h"
+#include "fleet/archive/archive_sync.h"
 #include "fleet/counters/reconciler.h"
 #include "fleet/counters/recovery.h"
 #include "fleet/counters/sweeper.h"
@@ -23,6 +24,7 @@ struct replica {
     struct roster roster;
     struct account_sync accounts;
     struct activity_sync activity_sync;
+    struct archive_sync archive_sync;
     struct reconciler reconciler;
     struct recovery recovery;
     struct sweeper sweeper;
@@ -50,7 +52,7 @@ struct replica {
     struct valkey_memory memory;
 };
 
-/* Set up `fleet` first. It may not move after this. Logs why
+/* Set up `fleet` first, and free it last. It may not move after this. Logs why
  * it failed. Either way, call replica_close. */
 bool replica_open(struct replica *replica, struct registry *registry);
 void replica_close(struct replica *replica);

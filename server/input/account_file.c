@@ -3,6 +3,7 @@
 #include "base/bounds.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/random.h"
 #include "input/csv_accounts.h"
 #include "input/csv_rows.h"
 #include "manage/transfer.h"
@@ -19,6 +20,7 @@ struct reading {
     struct skipped_accounts skipped;
     struct arena arena; /* of the batch */
     Records batch;
+    uint64_t import_id; /* 0 until a batch is full */
     uint64_t line_numbers[IMPORTED_AT_ONCE];
 };
 
@@ -38,7 +40,10 @@ static void skip(struct reading *reading, uint64_t line_number, const char *prob
 static bool send_batch(struct reading *reading)
 {
     struct account_file *file = reading->file;
-    const Records *batch = &reading->batch;
+    Records *batch = &reading->batch;
+    if (reading->import_id)
+        batch->import_id =
+            to_wire(text_of(arena_printf(&reading->arena, "%lx", reading->import_id)));
     const ImportResult *result = file->import(file->context, &reading->arena, batch);
     for (size_t i = 0; result && batch->n_records && i < result->n_problems; i++) {
         size_t index = result->problems[i]->index % batch->n_records;
@@ -75,9 +80,10 @@ static bool add_record(struct reading *reading, uint64_t line_number, Record *re
         reading->line_numbers[batch->n_records] = line_number;
         *ARENA_PUSH(&reading->arena, batch->records, batch->n_records) = record;
     }
-    return (batch->n_records < IMPORTED_AT_ONCE &&
-            reading->arena.held_bytes <= MAX_MESSAGE_BYTES) ||
-           send_batch(reading);
+    if (batch->n_records < IMPORTED_AT_ONCE && reading->arena.held_bytes <= MAX_MESSAGE_BYTES)
+        return true;
+    reading->import_id = reading->import_id ? reading->import_id : random_number() | 1;
+    return send_batch(reading);
 }
 
 /* An unreadable line may have been any account's that it names, so all of those count as skipped.

@@ -28,9 +28,20 @@ struct bucket {
     struct drain aside;
 };
 
+/* What has been granted to a balance. Of two accounts of it, that with more grants is the later. */
+struct credit {
+    uint64_t grant_count;
+    int64_t granted;
+};
+
+struct balance {
+    struct credit credit;
+    uint64_t unseen; /* spent since anybody compared it with its thresholds */
+};
+
 /* One counter, opened at one instant for at most one charge or refund. */
 struct budget {
-    /* Given by the caller. `rate->count` is not 0. */
+    /* Given by the caller. See algorithm_takes. */
     const struct rate *rate;
     struct instant now;
     struct state state;
@@ -39,6 +50,8 @@ struct budget {
     struct edit *edit;   /* gets the change, if there is one */
     uint64_t slot_id;    /* whose slot is taken or given back */
     bool may_hold_slot;  /* an earlier try may have taken it */
+    bool keeps_window;   /* the rate is an earlier call's, and its anchor may be out of date */
+    bool is_anchored;
 
     /* Kept up to date by the algorithm. */
     uint64_t used;      /* rounded up; above the capacity in a debt */
@@ -46,9 +59,10 @@ struct budget {
     uint64_t reset_ms;  /* until it is whole, or until a fixed window ends */
     uint64_t window_ms; /* the window's length, or a bucket's time to refill from empty */
     union {
-        struct bucket bucket; /* token bucket */
-        struct span window;   /* fixed window */
-        size_t first_live;    /* sliding window, and slots */
+        struct bucket bucket;   /* token bucket */
+        struct span window;     /* fixed window */
+        size_t first_live;      /* sliding window, and slots */
+        struct balance balance; /* prepaid; its `used` is all that was ever spent */
     };
 };
 
@@ -75,11 +89,29 @@ extern const struct algorithm fixed_window;
 extern const struct algorithm sliding_window;
 
 extern const struct algorithm concurrency;
+extern const struct algorithm prepaid;
+/* It only merges; see limit/totals.h. */
+extern const struct algorithm recorded_totals;
+
+/* Whether it can be opened with this rate. */
+static inline bool algorithm_takes(const struct algorithm *algorithm, const struct rate *rate)
+{
+    return rate->count || algorithm == &fixed_window || algorithm == &prepaid ||
+           algorithm == &recorded_totals;
+}
 
 /* Starts the time of the budget's slot again, if it still has one. */
 void concurrency_renew(struct budget *budget);
 
+static inline int64_t prepaid_balance(const struct budget *budget)
+{
+    return budget->balance.credit.granted - (int64_t)budget->used;
+}
+
+/* For a change to the budget's `balance`. */
+void prepaid_save(struct budget *budget);
+
 #define SLOT_ID_BYTES 6
-#define ALGORITHM_COUNT 4
+#define ALGORITHM_COUNT 6
 /* A replica stores places in this list: add new ones at the end. */
 extern const struct algorithm *const algorithms[ALGORITHM_COUNT];

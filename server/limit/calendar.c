@@ -31,6 +31,42 @@ static int64_t day_start_ms(const struct zone *zone, int64_t day)
     }
 }
 
+/* As days_before_month() counts them. */
+static int64_t month_of_day(int64_t day)
+{
+    int64_t month = 1970 * 12LL + day * 4800 / 146097 + 1; /* at most two too late */
+    while (days_before_month(month) > day)
+        month--;
+    return month;
+}
+
+static int64_t months_in(const struct rate *rate)
+{
+    return rate->calendar == CALENDAR_YEAR ? 12 : 1;
+}
+
+/* `into_ms` into the month, or at that time on its last day if it is too short. */
+static int64_t anniversary_ms(int64_t month, int64_t into_ms)
+{
+    int64_t day =
+        MIN(days_before_month(month) + into_ms / day_ms, days_before_month(month + 1) - 1);
+    return day * day_ms + into_ms % day_ms;
+}
+
+static struct span billing_window(const struct rate *rate, int64_t wall_ms)
+{
+    int64_t anchor_month = month_of_day((int64_t)rate->anchor_ms / day_ms), step = months_in(rate);
+    int64_t into_ms = (int64_t)rate->anchor_ms - days_before_month(anchor_month) * day_ms;
+    int64_t month = month_of_day(wall_ms / day_ms);
+    month -= (month - anchor_month % step) % step;
+    int64_t boundary_ms = anniversary_ms(month, into_ms);
+    if (boundary_ms > wall_ms)
+        return (struct span){(uint64_t)MAX(anniversary_ms(month - step, into_ms), 0),
+                             (uint64_t)boundary_ms};
+    return (struct span){(uint64_t)MAX(boundary_ms, 0),
+                         (uint64_t)anniversary_ms(month + step, into_ms)};
+}
+
 static struct span window_of_day(const struct rate *rate, int64_t day)
 {
     int64_t first = day;
@@ -38,12 +74,11 @@ static struct span window_of_day(const struct rate *rate, int64_t day)
     if (rate->calendar == CALENDAR_WEEK) {
         first = day - (day + 3) % 7; /* day 0 was a Thursday */
         next = first + 7;
-    } else if (rate->calendar == CALENDAR_MONTH) {
-        int64_t month = 1970 * 12LL + day * 4800 / 146097 + 1; /* at most two too late */
-        while (days_before_month(month) > day)
-            month--;
+    } else if (rate->calendar >= CALENDAR_MONTH) {
+        int64_t month = month_of_day(day);
+        month -= month % months_in(rate);
         first = days_before_month(month);
-        next = days_before_month(month + 1);
+        next = days_before_month(month + months_in(rate));
     }
     int64_t start_ms = day_start_ms(rate->zone, first);
     return (struct span){(uint64_t)MAX(start_ms, 0), (uint64_t)day_start_ms(rate->zone, next)};
@@ -55,6 +90,8 @@ struct span calendar_window(const struct rate *rate, uint64_t wall_ms)
         uint64_t start_ms = wall_ms - wall_ms % rate->period_ms;
         return (struct span){start_ms, start_ms + rate->period_ms};
     }
+    if (rate->anchor_ms)
+        return billing_window(rate, (int64_t)wall_ms);
     int64_t local_ms = (int64_t)wall_ms;
     if (rate->zone)
         local_ms += rate->zone->offsets[offset_at(rate->zone, local_ms)].offset_ms;
@@ -68,9 +105,9 @@ const struct zone *zone_near(struct arena *arena, const struct zone *zone, uint6
 {
     if (!zone)
         return NULL;
-    const int64_t two_months_ms = 62 * day_ms;
-    size_t first = offset_at(zone, (int64_t)wall_ms - two_months_ms);
-    size_t count = offset_at(zone, (int64_t)wall_ms + two_months_ms) + 1 - first;
+    const int64_t year_ms = 367 * day_ms;
+    size_t first = offset_at(zone, (int64_t)wall_ms - year_ms);
+    size_t count = offset_at(zone, (int64_t)wall_ms + year_ms) + 1 - first;
     struct zone *near = ARENA_NEW(arena, struct zone, 1);
     *near = (struct zone){ARENA_NEW(arena, struct zone_offset, count), count};
     memcpy(near->offsets, zone->offsets + first, count * sizeof *near->offsets);

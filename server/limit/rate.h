@@ -14,14 +14,16 @@ enum calendar_unit {
     CALENDAR_DAY,
     CALENDAR_WEEK,
     CALENDAR_MONTH,
+    CALENDAR_YEAR,
 };
 
 struct rate {
     uint64_t count;     /* N; 0 forbids */
-    uint64_t period_ms; /* for a month, the mean length of one */
+    uint64_t period_ms; /* for a month or year, the mean length of one */
     uint64_t capacity;  /* a bucket's burst, else N */
     enum calendar_unit calendar;
     bool is_unlimited;
     bool is_concurrent;      /* N is of slots, each held for the period at most */
     const struct zone *zone; /* NULL is UTC */
+    uint64_t anchor_ms;      /* if not 0, months and years start on its day and time */
 };

@@ -12,8 +12,8 @@
 /* Allows for a bare date, and for clocks that differ. */
 #define MAX_AS_OF_AHEAD_MS (2 * DAY_MS)
 
-__attribute__((format(printf, 3, 4))) static enum change_result
-refuse(struct change *change, enum change_result result, const char *format, ...)
+enum change_result change_refuse(struct change *change, enum change_result result,
+                                 const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -33,6 +33,7 @@ void change_begin(struct change *change, struct registry *registry, struct arena
         .accounts = {{.arena = arena}, {.arena = arena}},
         .key_ids = {.arena = arena},
         .key_hashes = {.arena = arena},
+        .grants = {.arena = arena},
     };
 }
 
@@ -95,19 +96,21 @@ static void index_write(struct change *change, const struct write *write)
         if (write->key->key.holder.size && !write->key->key.is_revoked)
             map_put(&change->key_ids, &write->key->key.holder_and_id);
         map_put(&change->key_hashes, write->key);
+    } else if (write->grant) {
+        map_put(&change->grants, write->grant);
     } else {
         map_put(&change->accounts[write->kind], write->account);
     }
 }
 
 /* A second write to a new record has to go to the same row. */
-static void stage(struct change *change, struct write write)
+void change_stage(struct change *change, struct write write)
 {
     struct write old = {.kind = write.kind};
-    assert(write.key || write.account);
+    assert(write.key || write.account || write.grant);
     if (write.key)
         old.key = find_stored_key(change, write.key->key.hash);
-    else
+    else if (write.account)
         old.account = find_account(change, write.kind, write.account->account.name);
     const struct stamp *stamp = old.key || old.account ? write_stamp(&old) : NULL;
     change->news_count += !stamp || !writes_agree(&old, &write);
@@ -125,6 +128,8 @@ static void unstage(struct change *change, size_t count)
         if (write->key) {
             map_remove(&change->key_ids, write->key->key.holder_and_id);
             map_remove(&change->key_hashes, write->key->key.hash);
+        } else if (write->grant) {
+            map_remove(&change->grants, write->grant->name);
         } else {
             map_remove(&change->accounts[write->kind], write->account->account.name);
         }
@@ -154,12 +159,14 @@ const char *account_check_names(struct arena *arena, const struct policy *policy
         const struct override *override = &account->overrides.items[i];
         if (override_has_lapsed(override, wall_ms))
             continue;
-        const struct limit *limit = map_find(&policy->limits_by_name, override->limit);
+        const struct limit *limit = policy_find_limit(policy, override->limit);
         if (!limit)
             return arena_printf(arena, "limits: the policy has no limit %s%s",
                                 quoted(arena, override->limit),
                                 suggestion_among(&policy->limits_by_name, override->limit, arena));
         const char *problem = limit_check_override(limit, override, kind);
+        if (!problem)
+            problem = policy_check_overage(policy, arena, limit, override->overage, true);
         if (problem)
             return arena_printf(arena, "limits: cannot override %s: %s",
                                 quoted(arena, override->limit), problem);
@@ -189,13 +196,13 @@ static enum change_result stage_account(struct change *change, enum account_kind
         change->arena, change->policy, change->registry->directory, kind, &named, change->wall_ms);
     if (named.org.size && staged_org &&
         !map_find(&change->policy->accounts.by_name[ACCOUNT_ORG], named.org))
-        refuse(change, CHANGE_INVALID, "org: %s has just been deleted",
-               quoted(change->arena, named.org));
+        change_refuse(change, CHANGE_INVALID, "org: %s has just been deleted",
+                      quoted(change->arena, named.org));
     if (change->problem) {
         free(stored);
         return CHANGE_INVALID;
     }
-    stage(change, (struct write){.kind = kind, .account = stored});
+    change_stage(change, (struct write){.kind = kind, .account = stored});
     return CHANGE_STAGED;
 }
 
@@ -209,17 +216,17 @@ static enum change_result check_key(struct change *change, const struct api_key 
     bool moves =
         known && (!text_equal(known->holder, key->holder) || !text_equal(known->id, key->id));
     if (moves && !is_exported)
-        return refuse(change, CHANGE_TAKEN, "hash: it is already the key %s of %s",
-                      quoted(arena, known->id), quoted(arena, known->holder));
+        return change_refuse(change, CHANGE_TAKEN, "hash: it is already the key %s of %s",
+                             quoted(arena, known->id), quoted(arena, known->holder));
     if (known && known->is_revoked && !key->is_revoked)
-        return refuse(change, CHANGE_NOT_POSSIBLE,
-                      "hash: this key was revoked, and stays so; make a new one");
+        return change_refuse(change, CHANGE_NOT_POSSIBLE,
+                             "hash: this key was revoked, and stays so; make a new one");
     /* Replacing a key without a word would cut off its user. */
     if ((!known || moves) && !key->is_revoked &&
         (is_exported ? find_live_stored_key : find_live_key)(change, key->holder, key->id))
-        return refuse(change, CHANGE_TAKEN,
-                      "id: %s has another key %s already; revoke it, or choose another id",
-                      quoted(arena, key->holder), quoted(arena, key->id));
+        return change_refuse(change, CHANGE_TAKEN,
+                             "id: %s has another key %s already; revoke it, or choose another id",
+                             quoted(arena, key->holder), quoted(arena, key->id));
     return CHANGE_STAGED;
 }
 
@@ -232,8 +239,9 @@ static enum change_result ensure_holder(struct change *change, const struct api_
     bool is_in_file = map_find(&change->policy->accounts.by_name[ACCOUNT_HOLDER], key->holder);
     /* A key has no as_of, so it cannot show that it is newer than the deletion. */
     if (old && old->as_of_ms)
-        return refuse(change, CHANGE_NOT_POSSIBLE, "holder: %s was deleted; set it again first",
-                      quoted(change->arena, key->holder));
+        return change_refuse(change, CHANGE_NOT_POSSIBLE,
+                             "holder: %s was deleted; set it again first",
+                             quoted(change->arena, key->holder));
     Account write = RATION__V1__ACCOUNT__INIT;
     write.name = to_wire(key->holder);
     change->has_created_holder = !is_in_file;
@@ -246,7 +254,7 @@ static bool read_hash(struct change *change, const Key *key, unsigned char bytes
     const char *problem = key_hash_parse(from_wire(key->hash), bytes);
     *hash = (struct text){(const char *)bytes, KEY_HASH_BYTES};
     if (problem)
-        refuse(change, CHANGE_INVALID, "hash: %s", problem);
+        change_refuse(change, CHANGE_INVALID, "hash: %s", problem);
     return !problem;
 }
 
@@ -273,7 +281,8 @@ enum change_result change_set_key(struct change *change, const Key *write, Key *
     if (!read_hash(change, write, bytes, &hash))
         return CHANGE_INVALID;
     if (write->deleted)
-        return refuse(change, CHANGE_INVALID, "deleted: only an import takes this; revoke the key");
+        return change_refuse(change, CHANGE_INVALID,
+                             "deleted: only an import takes this; revoke the key");
     Key *key = describe_known_key(change, hash);
     change->has_created_holder = false;
     change->problem = key_update(change->arena, key, write);
@@ -288,7 +297,7 @@ enum change_result change_set_key(struct change *change, const Key *write, Key *
         free(stored);
         return result;
     }
-    stage(change, (struct write){.key = stored});
+    change_stage(change, (struct write){.key = stored});
     if (made)
         *made = message_clone(change->arena, key_describe(change->arena, &stored->key));
     return result;
@@ -327,12 +336,12 @@ enum change_result change_set_account(struct change *change, enum account_kind k
                                       const Account *write)
 {
     if (kind == ACCOUNT_ORG && (write->org.len || write->n_keys))
-        return refuse(change, CHANGE_INVALID, "%s: only a holder has this",
-                      write->n_keys ? "keys" : "org");
+        return change_refuse(change, CHANGE_INVALID, "%s: only a holder has this",
+                             write->n_keys ? "keys" : "org");
     if (write->deleted)
-        return refuse(change, CHANGE_NOT_POSSIBLE,
-                      "deleted: only an import takes this; delete the %s",
-                      account_kind_names[kind]);
+        return change_refuse(change, CHANGE_NOT_POSSIBLE,
+                             "deleted: only an import takes this; delete the %s",
+                             account_kind_names[kind]);
     uint64_t as_of_ms;
     return read_as_of(change, write, &as_of_ms)
                ? update_account(change, kind, &(struct account_update){.write = write})
@@ -363,7 +372,7 @@ static void delete_key(struct change *change, struct text hash)
         return;
     Key named = RATION__V1__KEY__INIT;
     named.hash = to_wire(key_hash_format(change->arena, (const unsigned char *)hash.data));
-    stage(change, (struct write){.key = must(stored_key_create_deleted(&named))});
+    change_stage(change, (struct write){.key = must(stored_key_create_deleted(&named))});
 }
 
 static void delete_keys(struct change *change, struct text holder)
@@ -442,8 +451,8 @@ enum change_result change_repeat_deletion(struct change *change, enum account_ki
     const struct account *member =
         kind == ACCOUNT_ORG && is_last_record ? find_member(change, name) : NULL;
     if (member)
-        return refuse(change, CHANGE_NOT_POSSIBLE, "the holder %s is still in this org",
-                      quoted(change->arena, member->name));
+        return change_refuse(change, CHANGE_NOT_POSSIBLE, "the holder %s is still in this org",
+                             quoted(change->arena, member->name));
     Account remains = RATION__V1__ACCOUNT__INIT;
     remains.name = named->name;
     remains.as_of = named->as_of;
@@ -465,11 +474,11 @@ enum change_result change_delete_account(struct change *change, enum account_kin
     bool is_in_file = map_find(&change->policy->accounts.by_name[kind], name);
     /* With as_of, the deletion may just have overtaken the creation. */
     if ((!old || old->is_deleted) && (!named->as_of.len || (is_in_file && !old)))
-        return refuse(change, is_in_file ? CHANGE_NOT_POSSIBLE : CHANGE_NOT_FOUND,
-                      is_in_file
-                          ? "the %s %s is only in the policy file; remove it there, or disable it"
-                          : "there is no %s %s",
-                      account_kind_names[kind], quoted(change->arena, name));
+        return change_refuse(
+            change, is_in_file ? CHANGE_NOT_POSSIBLE : CHANGE_NOT_FOUND,
+            is_in_file ? "the %s %s is only in the policy file; remove it there, or disable it"
+                       : "there is no %s %s",
+            account_kind_names[kind], quoted(change->arena, name));
     return change_repeat_deletion(change, kind, named);
 }
 
@@ -485,7 +494,7 @@ enum change_result change_revoke_key(struct change *change, const Key *named, Ke
         key = directory_find_key_by_id(change->registry->directory, change->arena, holder,
                                        (struct layers){0}, id);
     enum change_result result =
-        key ? CHANGE_STAGED : refuse(change, CHANGE_NOT_FOUND, "there is no such key");
+        key ? CHANGE_STAGED : change_refuse(change, CHANGE_NOT_FOUND, "there is no such key");
     for (; key && result == CHANGE_STAGED;
          key = named->hash.len ? NULL : find_live_key(change, holder, id)) {
         Key write = RATION__V1__KEY__INIT;
@@ -498,9 +507,9 @@ enum change_result change_revoke_key(struct change *change, const Key *named, Ke
 
 int change_commit(struct change *change)
 {
-    int error = change->write_count
-                    ? registry_write(change->registry, change->writes, change->write_count)
-                    : 0;
+    int error = change->write_count ? registry_write(change->registry, change->writes,
+                                                     change->write_count, change->events)
+                                    : 0;
     if (error)
         unstage(change, 0);
     return error;

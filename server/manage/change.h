@@ -10,6 +10,7 @@ enum change_result {
     CHANGE_NOT_FOUND,
     CHANGE_TAKEN,
     CHANGE_NOT_POSSIBLE,
+    CHANGE_NOT_PERMITTED,
 };
 
 static inline bool change_has_problem(enum change_result result)
@@ -22,11 +23,14 @@ struct change {
     const struct policy *policy;
     struct arena *arena;
     uint64_t wall_ms;
+    bool is_import;
     /* Of the last edit. */
     const char *problem;
     ProtobufCBinaryData *late_fields;
     size_t n_late_fields;
     bool has_created_holder;
+
+    struct outbox events; /* see manage/audit.h */
 
     struct write *writes;
     size_t write_count;
@@ -35,6 +39,7 @@ struct change {
     struct map accounts[ACCOUNT_KINDS];
     struct map key_ids;
     struct map key_hashes;
+    struct map grants;
 };
 
 /* Hold the registry's `writing` until the change ends. */
@@ -53,10 +58,18 @@ enum change_result change_repeat_deletion(struct change *change, enum account_ki
                                           const Account *named);
 enum change_result change_repeat_key_deletion(struct change *change, const Key *named);
 enum change_result change_revoke_key(struct change *change, const Key *named, Key **revoked);
+/* `*limit` gets the prepaid limit. A repeat stages nothing. */
+enum change_result change_grant(struct change *change, const Credit *credit,
+                                const struct limit **limit);
 
 /* Either ends it. See registry_write. */
 int change_commit(struct change *change);
 void change_abandon(struct change *change);
+
+/* For the files that stage edits. */
+void change_stage(struct change *change, struct write write);
+__attribute__((format(printf, 3, 4))) enum change_result
+change_refuse(struct change *change, enum change_result result, const char *format, ...);
 
 /* What a stored account names that the policy and the stored orgs do not have, or NULL. */
 const char *account_check_names(struct arena *arena, const struct policy *policy,

@@ -9,8 +9,7 @@
 
 #define MAX_SHOWN_BYTES 120
 
-__attribute__((format(printf, 2, 3))) static void note(struct findings *findings,
-                                                       const char *format, ...)
+void findings_add(struct findings *findings, const char *format, ...)
 {
     static const size_t count_bytes = 40;
     if (++findings->total <= MAX_LISTED_CHANGES) {
@@ -39,8 +38,8 @@ void impact_orphans(struct findings *findings, const struct directory *directory
             const char *problem =
                 account_check_names(&scratch, policy, directory, kind, account, wall_ms);
             if (problem)
-                note(findings, "the stored %s %s: %s", account_kind_names[kind],
-                     quoted(&scratch, account->name), problem);
+                findings_add(findings, "the stored %s %s: %s", account_kind_names[kind],
+                             quoted(&scratch, account->name), problem);
             arena_free(&scratch);
         }
     }
@@ -49,6 +48,8 @@ void impact_orphans(struct findings *findings, const struct directory *directory
 bool impact_may_orphan(const struct directory *directory, const struct policy *policy,
                        const struct write *write)
 {
+    if (write->grant)
+        return !policy_find_identity(policy, write->grant->limit_identity);
     if (write->account->is_deleted)
         return write->kind == ACCOUNT_ORG;
     struct arena scratch = {0};
@@ -85,10 +86,11 @@ void impact_hidden(struct findings *findings, struct registry *registry,
             for (size_t i = 0; i < view->n_values; i++) {
                 const Ration__V1__Value *value = view->values[i];
                 if (value->hides.len)
-                    note(findings, "%s %s: the file's %.*s (%.*s) is hidden by a stored one (%.*s)",
-                         account_kind_names[kind], quoted(&scratch, account->name),
-                         TEXT_ARG(from_wire(value->field)), TEXT_ARG(from_wire(value->hides)),
-                         TEXT_ARG(from_wire(value->value)));
+                    findings_add(
+                        findings, "%s %s: the file's %.*s (%.*s) is hidden by a stored one (%.*s)",
+                        account_kind_names[kind], quoted(&scratch, account->name),
+                        TEXT_ARG(from_wire(value->field)), TEXT_ARG(from_wire(value->hides)),
+                        TEXT_ARG(from_wire(value->value)));
             }
             arena_free(&scratch);
         }
@@ -133,13 +135,13 @@ static void compare_nodes(struct findings *findings, const char *path, const str
 {
     struct arena scratch = {0};
     if (!old || !new) {
-        note(findings, "%s %s: %s", old ? "-" : "+", path,
-             shown(&scratch, old ? old : new, MAX_SHOWN_BYTES));
+        findings_add(findings, "%s %s: %s", old ? "-" : "+", path,
+                     shown(&scratch, old ? old : new, MAX_SHOWN_BYTES));
     } else if (old->kind != NODE_MAP || new->kind != NODE_MAP) {
         const char *before = shown(&scratch, old, SIZE_MAX);
         const char *after = shown(&scratch, new, SIZE_MAX);
         if (strcmp(before, after) != 0)
-            note(findings, "~ %s: %s -> %s", path, before, after);
+            findings_add(findings, "~ %s: %s -> %s", path, before, after);
     } else {
         struct map unmatched = {.arena = &scratch};
         struct keyed_node *olds = ARENA_NEW(&scratch, struct keyed_node, old->count);
@@ -182,7 +184,8 @@ static uint64_t window_under(const struct limit *limit, const struct overrides *
 {
     const struct override *override =
         overrides ? overrides_find(overrides, limit->name, wall_ms) : NULL;
-    return limit_window_ms(limit, override ? &override->rate : &limit->rate);
+    return limit_window_ms(limit, override && override_has_rate(override) ? &override->rate
+                                                                          : &limit->rate);
 }
 
 static bool moves_window(const struct limit_pair *pair, const struct overrides *old,
@@ -205,8 +208,8 @@ static void note_moved_windows(struct findings *findings, const struct limit_pai
         bool is_overridden = overrides_find(after, pair->new->name, pair->wall_ms) ||
                              (before && overrides_find(before, pair->new->name, pair->wall_ms));
         if (is_overridden && moves_window(pair, before, after))
-            note(findings, "%s, for the %s %.*s: its window has another length",
-                 pair->new->name.data, what, TEXT_ARG(*name));
+            findings_add(findings, "%s, for the %s %.*s: its window has another length",
+                         pair->new->name.data, what, TEXT_ARG(*name));
     }
 }
 
@@ -223,13 +226,13 @@ static void note_partly_fresh(struct findings *findings, const struct limit_pair
 {
     const struct limit *limit = pair->new;
     if (moves_window(pair, NULL, NULL))
-        note(findings, "%s: its window has another length", limit->name.data);
+        findings_add(findings, "%s: its window has another length", limit->name.data);
     if (limit_counts_by(limit, PER_IP) && old->ipv6_prefix != new->ipv6_prefix)
-        note(findings, "%s, for IPv6 callers: ipv6_prefix changed", limit->name.data);
+        findings_add(findings, "%s, for IPv6 callers: ipv6_prefix changed", limit->name.data);
     for (size_t i = 0; limit_counts_by(limit, PER_ROUTE) && i < limit->route_count; i++)
         if (!has_route(pair->old, limit->routes[i]))
-            note(findings, "%s, for %.*s: a new route", limit->name.data,
-                 TEXT_ARG(limit->routes[i]->text));
+            findings_add(findings, "%s, for %.*s: a new route", limit->name.data,
+                         TEXT_ARG(limit->routes[i]->text));
     if (!limit->algorithm->is_window || limit->scope > SCOPE_ORG)
         return;
     note_moved_windows(findings, pair, "plan", &old->plans, &new->plans,
@@ -243,15 +246,34 @@ void impact_fresh_counters(struct findings *findings, const struct policy *old,
                            const struct policy *new, uint64_t wall_ms)
 {
     for (const struct limit *limit = new->limits; limit < new->limits + new->limit_count; limit++) {
-        struct limit_pair pair = {map_find(&old->limits_by_name, limit->name), limit, wall_ms};
-        if (!pair.old)
-            note(findings, "%s: a new limit", limit->name.data);
+        struct limit_pair pair = {policy_find_limit(old, limit->stored_name), limit, wall_ms};
+        if (!pair.old || !text_equal(pair.old->stored_name, limit->stored_name))
+            findings_add(findings, "%s: a new limit", limit->name.data);
         else if (pair.old->identity != limit->identity)
-            note(findings, "%s: its %s changed", limit->name.data,
-                 pair.old->algorithm != limit->algorithm   ? "algorithm"
-                 : text_equal(pair.old->unit, limit->unit) ? "`per`"
-                                                           : "unit");
+            findings_add(findings, "%s: its %s changed", limit->name.data,
+                         pair.old->algorithm != limit->algorithm   ? "algorithm"
+                         : text_equal(pair.old->unit, limit->unit) ? "`per`"
+                                                                   : "unit");
         else
             note_partly_fresh(findings, &pair, old, new);
+    }
+}
+
+void impact_totals(struct findings *findings, const struct policy *old, const struct policy *new)
+{
+    for (const struct limit *limit = old->limits; limit < old->limits + old->limit_count; limit++) {
+        const struct limit *kept = policy_find_identity(new, limit->identity),
+                           *named = policy_find_limit(new, limit->stored_name);
+        if (!limit->is_recorded || (kept && kept->is_recorded))
+            continue;
+        if (named)
+            findings_add(findings, "%s: %s, so its running totals stay as they are until they end",
+                         limit->name.data,
+                         kept ? "it is no longer recorded" : "its counters start afresh");
+        else
+            findings_add(findings,
+                         "%s: it is gone, so its totals stay under that name. If it is renamed, "
+                         "give it `stored_as: %s`",
+                         limit->name.data, limit->stored_name.data);
     }
 }

@@ -46,6 +46,19 @@ struct stored_key *registry_find_key(const struct registry *registry, struct tex
     return found ? found : map_find(&registry->deleted_keys, hash);
 }
 
+bool registry_find_old(const struct registry *registry, const struct write *write,
+                       struct write *old)
+{
+    *old = (struct write){.kind = write->kind};
+    if (write->key)
+        old->key = registry_find_key(registry, write->key->key.hash);
+    else if (write->grant)
+        old->grant = map_find(&registry->grants, write->grant->name);
+    else
+        old->account = registry_find(registry, write->kind, write->account->account.name);
+    return old->key || old->account || old->grant;
+}
+
 static void retire(struct registry *registry, void *block)
 {
     snapshots_retire(&registry->directory->snapshots, block, free);
@@ -75,9 +88,6 @@ static void publish_account(struct registry *registry, const struct write *write
         name_index_add(&registry->names[write->kind], &account->account, before);
         name_index_add(&registry->members, &account->account, before);
     }
-    if (registry->next_policy)
-        registry->may_not_fit |=
-            impact_may_orphan(registry->directory, registry->next_policy, write);
     retire(registry, old);
 }
 
@@ -117,13 +127,42 @@ static bool publish_key(struct registry *registry, const struct write *write)
     return true;
 }
 
+/* The count only rises, since it tells which of two sums is the later. */
+static void add_credit(struct registry *registry, const struct stored_grant *grant, int64_t amount)
+{
+    struct buffer name = {0};
+    balance_name_write(&name, grant->limit_identity, grant_kind(grant), grant_account(grant));
+    struct credit old = directory_find_credit(registry->directory, buffer_text(&name));
+    struct account_credit *sum = must(malloc(sizeof *sum + name.size));
+    *sum = (struct account_credit){{sum->bytes, name.size},
+                                   {old.grant_count + 1, old.granted + amount}};
+    text_put(sum->bytes, buffer_text(&name));
+    buffer_free(&name);
+    retire(registry, map_put(&registry->directory->credits, sum));
+}
+
+/* It replaces another only where two copies had each taken its id, with different amounts. */
+static void publish_grant(struct registry *registry, const struct write *write)
+{
+    struct stored_grant *grant = write->grant, *old = map_put(&registry->grants, grant);
+    if (!old || old->amount != grant->amount || old->limit_identity != grant->limit_identity) {
+        if (old)
+            add_credit(registry, old, -old->amount);
+        add_credit(registry, grant, grant->amount);
+    }
+    free(old);
+}
+
 static bool publish(struct registry *registry, const struct write *write)
 {
     registry->last_row = MAX(registry->last_row, write_stamp(write)->row);
     pthread_mutex_lock(&registry->lock);
     bool is_published = !write->key || publish_key(registry, write);
     if (!write->key)
-        publish_account(registry, write);
+        (write->grant ? publish_grant : publish_account)(registry, write);
+    if (!write->key && registry->next_policy)
+        registry->may_not_fit |=
+            impact_may_orphan(registry->directory, registry->next_policy, write);
     pthread_mutex_unlock(&registry->lock);
     return is_published;
 }
@@ -131,13 +170,14 @@ static bool publish(struct registry *registry, const struct write *write)
 static struct row row_of(struct arena *arena, const struct write *write, uint64_t old_row)
 {
     int table = write->key                      ? TABLE_KEYS
+                : write->grant                  ? TABLE_GRANTS
                 : write->kind == ACCOUNT_HOLDER ? TABLE_HOLDERS
                                                 : TABLE_ORGS;
     struct arena scratch = {0};
     const Record *record = write_describe(&scratch, write);
-    struct text value = message_bytes(arena, record->key   ? (void *)record->key
-                                             : record->org ? record->org
-                                                           : record->holder);
+    struct text value = message_bytes(arena, record->key     ? (void *)record->key
+                                             : record->grant ? (void *)record->grant
+                                                             : record_account(record));
     arena_free(&scratch);
     return (struct row){table, old_row, write_stamp(write)->row, value};
 }
@@ -159,15 +199,27 @@ static int write_rows(struct database_txn *txn, void *context)
     return error;
 }
 
-int registry_write(struct registry *registry, const struct write *writes, size_t count)
+static struct row outbox_row(struct arena *arena, const struct outbox_entry *entry)
+{
+    struct buffer value = {.arena = arena};
+    buffer_add_bytes(&value, &entry->key, sizeof entry->key);
+    buffer_add(&value, entry->bytes);
+    return (struct row){TABLE_OUTBOX, .written = entry->order, .value = buffer_text(&value)};
+}
+
+int registry_write(struct registry *registry, const struct write *writes, size_t count,
+                   struct outbox entries)
 {
     struct arena arena = {0};
-    struct row *rows = ARENA_NEW(&arena, struct row, count);
+    struct row *rows = ARENA_NEW(&arena, struct row, count + entries.count);
     for (size_t i = 0; registry->folder && i < count; i++)
         rows[i] = row_of(&arena, &writes[i], 0);
+    for (size_t i = 0; i < entries.count; i++)
+        rows[count + i] = outbox_row(&arena, &entries.items[i]);
     int error = registry->folder ? database_write(registry->folder->database, write_rows,
-                                                  &(struct writing){rows, count})
+                                                  &(struct writing){rows, count + entries.count})
                                  : 0;
+    registry->may_have_outbox |= entries.count > 0;
     arena_free(&arena);
     for (size_t i = 0; !error && i < count; i++) {
         bool has_holder = publish(registry, &writes[i]);
@@ -175,6 +227,52 @@ int registry_write(struct registry *registry, const struct write *writes, size_t
     }
     registry_end_puts(registry);
     return error;
+}
+
+struct outbox_reading {
+    struct arena *arena;
+    struct outbox *outbox;
+};
+
+static int read_outbox_row(void *context, struct text key, struct text value)
+{
+    const struct outbox_reading *reading = context;
+    struct outbox_entry entry = {.order = database_key_number(key)};
+    if (!database_take_checksum(&value, entry.order) || value.size < sizeof entry.key)
+        return MDB_CORRUPTED;
+    memcpy(&entry.key, value.data, sizeof entry.key);
+    entry.bytes = arena_copy(reading->arena, text_skip(value, sizeof entry.key));
+    *ARENA_PUSH(reading->arena, reading->outbox->items, reading->outbox->count) = entry;
+    return 0;
+}
+
+static int read_outbox(struct database_txn *txn, void *reading)
+{
+    return database_scan(txn, TABLE_OUTBOX, TEXT(""), read_outbox_row, reading);
+}
+
+int registry_read_outbox(struct registry *registry, struct arena *arena, struct outbox *outbox)
+{
+    if (!atomic_exchange(&registry->may_have_outbox, false))
+        return 0;
+    size_t old_count = outbox->count;
+    int error = database_read(registry->folder->database, read_outbox,
+                              &(struct outbox_reading){arena, outbox});
+    registry->may_have_outbox |= error || outbox->count > old_count;
+    return error;
+}
+
+static int clear_outbox(struct database_txn *txn, void *through_order)
+{
+    uint64_t storage;
+    return database_delete_range(txn, TABLE_OUTBOX, TEXT(""),
+                                 database_number_key(*(uint64_t *)through_order + 1, &storage),
+                                 SIZE_MAX, &(size_t){0});
+}
+
+int registry_clear_outbox(struct registry *registry, uint64_t through_order)
+{
+    return database_write(registry->folder->database, clear_outbox, &through_order);
 }
 
 bool registry_put(struct registry *registry, const struct write *write, uint64_t old_row)
@@ -237,6 +335,7 @@ void registry_end_puts(struct registry *registry)
         &registry->deleted[ACCOUNT_HOLDER],
         &registry->deleted[ACCOUNT_ORG],
         &registry->deleted_keys,
+        &registry->grants,
     };
     size_t count = 0;
     for (size_t i = 0; i < COUNT_OF(maps); i++) {
@@ -244,6 +343,8 @@ void registry_end_puts(struct registry *registry)
         snapshots_retire(&directory->snapshots, map_take_outgrown(maps[i]), map_free_tables);
     }
     snapshots_retire(&directory->snapshots, map_take_outgrown(&directory->stored_key_ids),
+                     map_free_tables);
+    snapshots_retire(&directory->snapshots, map_take_outgrown(&directory->credits),
                      map_free_tables);
     snapshots_collect(&directory->snapshots);
     for (int kind = 0; kind < ACCOUNT_KINDS; kind++)
@@ -255,16 +356,18 @@ void registry_end_puts(struct registry *registry)
 static Record *decode_row(struct arena *arena, int table, uint64_t row, struct text value)
 {
     const char *problem;
-    void *message =
-        database_take_checksum(&value, row)
-            ? message_decode(arena,
-                             table == TABLE_KEYS ? &DESCRIPTOR_OF(key) : &DESCRIPTOR_OF(account),
-                             value, &problem)
-            : NULL;
+    void *message = database_take_checksum(&value, row)
+                        ? message_decode(arena,
+                                         table == TABLE_KEYS     ? &DESCRIPTOR_OF(key)
+                                         : table == TABLE_GRANTS ? &DESCRIPTOR_OF(credit)
+                                                                 : &DESCRIPTOR_OF(account),
+                                         value, &problem)
+                        : NULL;
     Record *record = message_new(arena, &DESCRIPTOR_OF(record));
     record->org = table == TABLE_ORGS ? message : NULL;
     record->holder = table == TABLE_HOLDERS ? message : NULL;
     record->key = table == TABLE_KEYS ? message : NULL;
+    record->grant = table == TABLE_GRANTS ? message : NULL;
     return message ? record : NULL;
 }
 
@@ -285,7 +388,7 @@ static int load_row(void *context, struct text key, struct text value)
 static int load_rows(struct database_txn *txn, void *registry)
 {
     int error = 0;
-    for (struct scan scan = {registry, .table = TABLE_ORGS}; !error && scan.table <= TABLE_KEYS;
+    for (struct scan scan = {registry, .table = TABLE_ORGS}; !error && scan.table <= TABLE_GRANTS;
          scan.table++)
         error = database_scan(txn, scan.table, TEXT(""), load_row, &scan);
     return error;
@@ -296,6 +399,7 @@ bool registry_load(struct registry *registry, struct directory *directory, struc
     *registry = (struct registry){
         .directory = directory,
         .folder = folder,
+        .may_have_outbox = folder,
         .names = {[ACCOUNT_HOLDER].kind = ACCOUNT_HOLDER, [ACCOUNT_ORG].kind = ACCOUNT_ORG},
         .members = {.kind = ACCOUNT_HOLDER, .is_by_org = true}};
     bool is_loaded = !folder || folder_load(folder, load_rows, registry);
@@ -323,6 +427,8 @@ void registry_free(struct registry *registry)
     name_index_free(&registry->members);
     free_items(&registry->directory->stored.keys);
     free_items(&registry->deleted_keys);
+    free_items(&registry->grants);
+    free_items(&registry->directory->credits);
     map_free(&registry->directory->stored_key_ids);
     free_unsaved(&registry->unsaved);
     free_unsaved(&registry->being_saved);
@@ -349,8 +455,8 @@ static int scan_rows(struct database_txn *txn, void *context)
     uint64_t storage, first_row = scan->position & ((1ULL << REGISTRY_ROW_BITS) - 1);
     scan->table = MAX((int)(scan->position >> REGISTRY_ROW_BITS), TABLE_ORGS);
     scan->position =
-        scan->table < TABLE_KEYS ? (uint64_t)(scan->table + 1) << REGISTRY_ROW_BITS : 0;
-    return scan->table > TABLE_KEYS
+        scan->table < TABLE_GRANTS ? (uint64_t)(scan->table + 1) << REGISTRY_ROW_BITS : 0;
+    return scan->table > TABLE_GRANTS
                ? 0
                : database_scan(txn, scan->table, database_number_key(first_row, &storage), scan_row,
                                scan);

@@ -1,5 +1,5 @@
-/* The stored accounts and keys: numbered rows in LMDB, all of them also in the directory. New rows
- * go at the end, which keeps a large import sequential on disk. What is deleted leaves a
+/* The stored accounts, keys and grants: numbered rows in LMDB, all of them also in the directory.
+ * New rows go at the end, which keeps a large import sequential on disk. What is deleted leaves a
  * record that says so, for exports and for other copies. */
 #pragma once
 
@@ -7,6 +7,17 @@
 #include "disk/folder.h"
 #include "manage/name_index.h"
 #include "manage/write.h"
+#include "store/transaction.h"
+
+/* Entries on their way to the archive. */
+struct outbox {
+    struct outbox_entry {
+        struct counter_key key;
+        uint64_t order;    /* as that of a store's event */
+        struct text bytes; /* an ArchiveEntry */
+    } * items;
+    size_t count;
+};
 
 struct registry {
     struct directory *directory;
@@ -17,7 +28,9 @@ struct registry {
     pthread_mutex_t writing;
     struct map deleted[ACCOUNT_KINDS];
     struct map deleted_keys;
+    struct map grants;
     uint64_t last_row;
+    uint64_t last_order; /* in the outbox */
     /* One that is being checked against the stored accounts, and whether a write has since made
      * that check void. */
     const struct policy *next_policy;
@@ -37,6 +50,7 @@ struct registry {
     _Atomic size_t account_counts[ACCOUNT_KINDS];
     _Atomic size_t key_count;
     _Atomic size_t record_count; /* with the deleted ones */
+    atomic_bool may_have_outbox;
 };
 
 /* Logs why it failed. Either way, call registry_free. */
@@ -47,10 +61,17 @@ void registry_free(struct registry *registry);
 struct stored_account *registry_find(const struct registry *registry, enum account_kind kind,
                                      struct text name);
 struct stored_key *registry_find_key(const struct registry *registry, struct text hash);
+/* The record that the write would replace. False if there is none. */
+bool registry_find_old(const struct registry *registry, const struct write *write,
+                       struct write *old);
 
-/* Puts the writes on disk, all or none, then into the directory, which takes over their blocks.
- * Returns LMDB's error. */
-int registry_write(struct registry *registry, const struct write *writes, size_t count);
+/* Puts the writes on disk, all or none, then into the directory, which takes over their blocks. The
+ * entries go with them, into the outbox. Returns LMDB's error. */
+int registry_write(struct registry *registry, const struct write *writes, size_t count,
+                   struct outbox entries);
+/* Any thread. Both return LMDB's error. */
+int registry_read_outbox(struct registry *registry, struct arena *arena, struct outbox *outbox);
+int registry_clear_outbox(struct registry *registry, uint64_t through_order);
 
 /* For a write that is safe elsewhere: it goes into the directory at once, in place of `old_row`
  * unless that is 0, and to disk with the next registry_save that works. False if it is a key with

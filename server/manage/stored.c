@@ -29,14 +29,19 @@ static const char *check_name(struct arena *arena, const char *field, ProtobufCB
     return name_check(arena, field, from_wire(name));
 }
 
+static const char *time_problem(struct arena *arena, const char *field, struct text text,
+                                const char *problem)
+{
+    return problem ? arena_printf(arena, "%s: bad time %s: %s", field, quoted(arena, text), problem)
+                   : NULL;
+}
+
 const char *optional_time_parse(struct arena *arena, const char *field, ProtobufCBinaryData text,
                                 uint64_t *time_ms)
 {
     *time_ms = 0;
-    const char *problem = text.len ? timestamp_parse(from_wire(text), time_ms) : NULL;
-    return problem ? arena_printf(arena, "%s: bad time %s: %s", field,
-                                  quoted(arena, from_wire(text)), problem)
-                   : NULL;
+    return time_problem(arena, field, from_wire(text),
+                        text.len ? timestamp_parse(from_wire(text), time_ms) : NULL);
 }
 
 static const char *parse_override(struct arena *arena, const OverrideEntry *entry,
@@ -50,7 +55,9 @@ static const char *parse_override(struct arena *arena, const OverrideEntry *entr
         return arena_printf(arena, "%s: concurrent goes with no rate, and must be below 10^15",
                             field);
     override->rate = (struct rate){entry->value->concurrent, .is_concurrent = true};
-    const char *problem = entry->value->has_concurrent_case
+    if (!entry->value->has_concurrent_case && !entry->value->rate.len && entry->value->overage.len)
+        override->rate.is_concurrent = false;
+    const char *problem = entry->value->has_concurrent_case || !override->rate.is_concurrent
                               ? NULL
                               : rate_parse(arena, from_wire(entry->value->rate), &override->rate);
     if (problem)
@@ -68,8 +75,9 @@ static const char *fill_field(struct arena *arena, const Account *message,
 {
     struct text value = message_get_text(message, field->name);
     void *member = account_member(account, field);
-    if (field->type == FIELD_TIME)
-        return optional_time_parse(arena, field->name, to_wire(value), member);
+    if (account_field_is_time(field))
+        return time_problem(arena, field->name, value,
+                            value.size ? account_time_parse(field, value, member) : NULL);
     if (field->type != FIELD_SETTING)
         *(struct text *)member = copy_to(space, to_wire(value));
     else if (value.size)
@@ -95,6 +103,9 @@ static const char *fill_account(struct arena *arena, const Account *message, str
     for (size_t i = 0; !problem && i < message->n_limits; i++) {
         account->overrides.items[i].limit = copy_to(&space, message->limits[i]->key);
         problem = parse_override(arena, message->limits[i], &account->overrides.items[i]);
+        if (!problem)
+            account->overrides.items[i].overage =
+                copy_to(&space, message->limits[i]->value->overage);
     }
     assert(space <= end);
     overrides_sort(&account->overrides);
@@ -121,10 +132,11 @@ struct stored_account *stored_account_create(struct arena *scratch, const Accoun
     size_t size = sizeof(struct stored_account) + message->name.len + extras.size;
     for (const struct account_field *field = account_fields;
          field < account_fields + ACCOUNT_FIELD_COUNT; field++)
-        if (field->type != FIELD_TIME && field->type != FIELD_SETTING)
+        if (!account_field_is_time(field) && field->type != FIELD_SETTING)
             size += message_get_text(message, field->name).size;
     for (size_t i = 0; i < message->n_limits; i++)
-        size += sizeof(struct override) + message->limits[i]->key.len;
+        size += sizeof(struct override) + message->limits[i]->key.len +
+                (message->limits[i]->value ? message->limits[i]->value->overage.len : 0);
     struct stored_account *stored = must(calloc(1, size));
     *problem = fill_account(scratch, message, extras, stored, (char *)stored + size);
     if (!*problem)
@@ -222,6 +234,7 @@ Account *account_describe(struct arena *arena, const struct account *account)
             entry->value->rate = to_wire(rate_format(arena, &override->rate));
         }
         entry->value->burst = override->rate.capacity;
+        entry->value->overage = to_wire(override->overage);
         entry->value->until = optional_time(arena, override->until_ms);
     }
     return message;
@@ -278,4 +291,61 @@ Key *stored_key_describe(struct arena *arena, const struct stored_key *stored)
     if (stored->extras.size)
         message->base = ((Key *)decode_extras(arena, &DESCRIPTOR_OF(key), stored->extras))->base;
     return message;
+}
+
+struct stored_grant *stored_grant_create(struct arena *scratch, const Credit *message,
+                                         const char **problem)
+{
+    enum account_kind kind = message->org.len ? ACCOUNT_ORG : ACCOUNT_HOLDER;
+    ProtobufCBinaryData account = message->org.len ? message->org : message->holder;
+    if (!message->org.len == !message->holder.len)
+        *problem = "holder, org: give one of them";
+    else if (!message->amount || message->amount > (int64_t)MAX_AMOUNT ||
+             message->amount < -(int64_t)MAX_AMOUNT)
+        *problem = "amount: it must not be 0, and must be within 10^15 either way";
+    else if (!(*problem = check_name(scratch, account_kind_names[kind], account, true)) &&
+             !(*problem = check_name(scratch, "id", message->id, true)))
+        *problem = check_name(scratch, "limit", message->limit, true);
+    if (*problem)
+        return NULL;
+    size_t name_bytes = 1 + account.len + 1 + message->id.len;
+    struct stored_grant *stored = must(malloc(sizeof *stored + name_bytes + message->limit.len));
+    char *name = (char *)(stored + 1), *space = name;
+    *stored = (struct stored_grant){{name, name_bytes},    {0},
+                                    message->identity,     message->amount,
+                                    (uint16_t)account.len, (uint16_t)message->limit.len};
+    *space++ = (char)kind;
+    copy_to(&space, account);
+    *space++ = '\0';
+    copy_to(&space, message->id);
+    copy_to(&space, message->limit);
+    return stored;
+}
+
+Credit *stored_grant_describe(struct arena *arena, const struct stored_grant *stored)
+{
+    Credit *message = message_new(arena, &DESCRIPTOR_OF(credit));
+    *(grant_kind(stored) == ACCOUNT_ORG ? &message->org : &message->holder) =
+        to_wire(grant_account(stored));
+    message->id = to_wire(text_skip(stored->name, 2UL + stored->account_bytes));
+    message->limit =
+        to_wire((struct text){stored->name.data + stored->name.size, stored->limit_bytes});
+    message->amount = stored->amount;
+    SET_OPTIONAL(message, identity, stored->limit_identity);
+    return message;
+}
+
+struct text override_summarise(struct arena *arena, const struct override *override,
+                               uint64_t wall_ms)
+{
+    struct buffer out = {.arena = arena};
+    buffer_add(&out, rate_format(arena, &override->rate));
+    if (override->rate.capacity)
+        buffer_printf(&out, ", burst %lu", override->rate.capacity);
+    if (override->overage.size)
+        buffer_printf(&out, "%soverage %.*s", out.size ? ", " : "", TEXT_ARG(override->overage));
+    if (override->until_ms)
+        buffer_printf(&out, ", until %s%s", timestamp_format(arena, override->until_ms).data,
+                      override_has_lapsed(override, wall_ms) ? " (lapsed)" : "");
+    return buffer_text(&out);
 }

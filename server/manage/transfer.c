@@ -12,14 +12,14 @@ static const struct pass {
 } passes[] = {
     {TABLE_ORGS, .takes_live = true},  {TABLE_HOLDERS, true, true},
     {TABLE_KEYS, .takes_ended = true}, {TABLE_KEYS, .takes_live = true},
-    {TABLE_ORGS, .takes_ended = true},
+    {TABLE_ORGS, .takes_ended = true}, {TABLE_GRANTS, .takes_live = true},
 };
 
 static bool has_ended(const Record *record)
 {
     if (record->key)
         return record->key->revoked || !record->key->holder.len;
-    return record_account(record)->deleted;
+    return !record->grant && record_account(record)->deleted;
 }
 
 /* So that it replaces what an older copy has, rather than adding to it. */
@@ -36,6 +36,8 @@ static void make_whole(struct arena *arena, Record *record)
     } else if (key) {
         message_set_text(key, "disabled", TEXT(""));
         message_set_text(key, "deleted", TEXT("true"));
+    } else if (record->grant) {
+        record->grant->has_identity_case = RATION__V1__CREDIT__HAS_IDENTITY__NOT_SET;
     }
 }
 
@@ -55,6 +57,10 @@ int export_page(struct registry *registry, struct arena *arena, uint64_t *positi
         seen += rows.n_changes;
         for (size_t i = 0; !error && i < rows.n_changes; i++) {
             Record *record = rows.changes[i]->record;
+            /* A limit can go only once its balances are 0. */
+            if (record->grant && !policy_find_identity(directory_policy(registry->directory),
+                                                       record->grant->identity))
+                continue;
             if (has_ended(record) ? pass->takes_ended : pass->takes_live)
                 make_whole(arena, *ARENA_PUSH(arena, page->records, page->n_records) = record);
         }
@@ -104,10 +110,12 @@ const char *skipped_check(const struct skipped_accounts *skipped, struct arena *
 
 static enum change_result import_record(struct change *change, const Record *record)
 {
-    if (!record->org + !record->holder + !record->key != 2) {
-        change->problem = "a record has one of org, holder and key";
+    if (!record->org + !record->holder + !record->key + !record->grant != 3) {
+        change->problem = "a record has one of org, holder, key and grant";
         return CHANGE_INVALID;
     }
+    if (record->grant)
+        return change_grant(change, record->grant, &(const struct limit *){NULL});
     if (record->key)
         return record->key->deleted ? change_repeat_key_deletion(change, record->key)
                                     : change_set_key(change, record->key, NULL);
@@ -119,6 +127,7 @@ static enum change_result import_record(struct change *change, const Record *rec
 void import_records(struct change *change, const Records *records, Ration__V1__ImportResult *result)
 {
     struct skipped_accounts skipped = {0};
+    change->is_import = true;
     for (size_t i = 0; i < records->n_records; i++) {
         const Record *record = records->records[i];
         size_t news_count = change->news_count;

@@ -112,15 +112,7 @@ static void add_fields(struct viewing *viewing, enum account_kind kind,
 static struct text summarise_override(const struct viewing *viewing,
                                       const struct override *override)
 {
-    struct buffer out = {.arena = viewing->arena};
-    buffer_add(&out, rate_format(viewing->arena, &override->rate));
-    if (override->rate.capacity)
-        buffer_printf(&out, ", burst %lu", override->rate.capacity);
-    if (override->until_ms)
-        buffer_printf(&out, ", until %s%s",
-                      timestamp_format(viewing->arena, override->until_ms).data,
-                      override_has_lapsed(override, viewing->wall_ms) ? " (lapsed)" : "");
-    return buffer_text(&out);
+    return override_summarise(viewing->arena, override, viewing->wall_ms);
 }
 
 static void add_overrides(struct viewing *viewing, const struct overrides *overrides)
@@ -178,7 +170,8 @@ static void add_subscription_notes(struct viewing *viewing, const struct account
                  default_plan->name.data, terms->subscribed_plan->name.data);
     if (default_plan && terms->lapse &&
         (has_lasting_override(viewing, terms->holder) || has_lasting_override(viewing, terms->org)))
-        ADD_NOTE(viewing, "the lapse has no effect on overrides; clear them to end them");
+        ADD_NOTE(viewing, "the lapse has no effect on overrides, but for `overage: allow`; clear "
+                          "them to end them");
 }
 
 static void add_detail(struct buffer *out, const char *label, ProtobufCBinaryData value)

@@ -4,7 +4,9 @@
 
 uint32_t record_deletions(const Record *record)
 {
-    return record->key ? record->key->deletions : record_account(record)->deletions;
+    return record->key     ? record->key->deletions
+           : record->grant ? 0
+                           : record_account(record)->deletions;
 }
 
 void record_set_deletions(Record *record, uint32_t count)
@@ -13,7 +15,7 @@ void record_set_deletions(Record *record, uint32_t count)
     if (account) {
         account->deletions = count;
         account->has_deletions_case = count ? RATION__V1__ACCOUNT__HAS_DELETIONS_DELETIONS : 0;
-    } else {
+    } else if (record->key) {
         record->key->deletions = count;
         record->key->has_deletions_case = count ? RATION__V1__KEY__HAS_DELETIONS_DELETIONS : 0;
     }
@@ -22,17 +24,19 @@ void record_set_deletions(Record *record, uint32_t count)
 bool write_from_record(struct arena *scratch, const Record *record, uint64_t row,
                        struct write *write)
 {
-    if (!record || !(record->org || record->holder || record->key))
+    if (!record || !(record->org || record->holder || record->key || record->grant))
         return false;
     const char *problem;
     *write = (struct write){.kind = record->org ? ACCOUNT_ORG : ACCOUNT_HOLDER};
-    if (!record->key)
+    if (record->grant)
+        write->grant = stored_grant_create(scratch, record->grant, &problem);
+    else if (!record->key)
         write->account = stored_account_create(scratch, record_account(record), &problem);
     else if (record->key->holder.len)
         write->key = stored_key_create(scratch, record->key, &problem);
     else
         write->key = stored_key_create_deleted(record->key);
-    if (!write->key && !write->account)
+    if (!write->key && !write->account && !write->grant)
         return false;
     write_stamp(write)->row = row;
     write_stamp(write)->deletions = record_deletions(record);
@@ -41,7 +45,9 @@ bool write_from_record(struct arena *scratch, const Record *record, uint64_t row
 
 void write_free(const struct write *write)
 {
-    free(write->key ? (void *)write->key : write->account);
+    free(write->key);
+    free(write->account);
+    free(write->grant);
 }
 
 Record *write_describe(struct arena *arena, const struct write *write)
@@ -49,6 +55,8 @@ Record *write_describe(struct arena *arena, const struct write *write)
     Record *record = message_new(arena, &DESCRIPTOR_OF(record));
     if (write->key)
         record->key = stored_key_describe(arena, write->key);
+    else if (write->grant)
+        record->grant = stored_grant_describe(arena, write->grant);
     else
         *(write->kind == ACCOUNT_ORG ? &record->org : &record->holder) =
             stored_account_describe(arena, write->account);

@@ -3,24 +3,27 @@
 
 #include "manage/stored.h"
 
-/* It has an account or a key. */
+/* It has an account, a key or a grant. */
 struct write {
     enum account_kind kind;
     struct stored_account *account;
     struct stored_key *key;
+    struct stored_grant *grant;
 };
 
 static inline struct stamp *write_stamp(const struct write *write)
 {
-    return write->key ? &write->key->stamp : &write->account->stamp;
+    return write->key     ? &write->key->stamp
+           : write->grant ? &write->grant->stamp
+                          : &write->account->stamp;
 }
 
 static inline bool write_is_deletion(const struct write *write)
 {
-    return write->key ? !write->key->key.holder.size : write->account->is_deleted;
+    return write->key ? !write->key->key.holder.size : write->account && write->account->is_deleted;
 }
 
-/* NULL for a key. */
+/* NULL for a key or a grant. */
 static inline Account *record_account(const Record *record)
 {
     return record->org ? record->org : record->holder;

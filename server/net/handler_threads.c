@@ -88,8 +88,7 @@ struct handler_threads *handler_threads_start(struct service *service, uv_loop_t
         struct handler_thread *thread = &threads->by_place[place - ON_WRITE_THREAD];
         thread->all = threads;
         STAILQ_INIT(&thread->waiting);
-        engine_init(&thread->engine, service,
-                    place == ON_LOOKUP_THREAD ? store_open(service->store, NULL) : NULL);
+        engine_init(&thread->engine, service, store_open(service->store, NULL));
         is_started = pthread_create(&thread->thread, NULL, run, thread) == 0;
     }
     return is_started ? threads

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "decide/meter.h"
 
 const uint64_t latency_bounds_ns[LATENCY_BUCKETS - 1] = {
     10000, 25000, 50000, 100000, 250000, 500000, 1000000, 2500000, 5000000, 20000000, 100000000,
@@ -54,16 +55,16 @@ static struct series *find_series(struct tally *tally, const struct plan *plan,
 
 static bool misses_a_unit(const struct decision *decision)
 {
+    size_t count = decision->match_count + decision->unlimited_count;
     for (size_t i = 0; i < decision->call->n_cost; i++) {
         struct text unit = from_wire(decision->call->cost[i]->key);
         size_t match = 0;
-        while (match < decision->match_count &&
-               !text_equal(decision->matches[match].limit->unit, unit))
+        while (match < count && !text_equal(decision->matches[match].limit->unit, unit))
             match++;
-        if (match == decision->match_count && map_find(&decision->policy->units, unit))
+        if (match == count && map_find(&decision->policy->units, unit))
             return true;
     }
-    return !decision->match_count;
+    return !count;
 }
 
 void tally_unit(struct tally *tally, const struct policy *policy, struct text unit)
@@ -129,6 +130,8 @@ void tally_decision(struct tally *tally, const struct decision *decision)
     for (size_t i = 0; decision->action == ACTION_CONSUME && i < decision->match_count; i++) {
         const struct match *match = &decision->matches[i];
         add(&find_series(tally, plan, match->limit)->results[result_of(decision, match)], 1);
+        if (match->meter && match->meter->has_started_ban)
+            tally_event(tally, EVENT_BAN);
     }
     note_surprises(tally, decision);
 }

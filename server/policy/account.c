@@ -17,9 +17,17 @@ const struct account_field account_fields[ACCOUNT_FIELD_COUNT] = {
     {"org", FIELD_ORG_NAME, MEMBER(org)},
     {"plan", FIELD_PLAN_NAME, MEMBER(plan)},
     {"subscription", FIELD_TEXT, MEMBER(subscription)},
-    {"paid_until", FIELD_TIME, MEMBER(paid_until_ms)},
+    {"paid_until", FIELD_END_TIME, MEMBER(paid_until_ms)},
+    {"billing_anchor", FIELD_START_TIME, MEMBER(billing_anchor_ms)},
     {"disabled", FIELD_SETTING, MEMBER(disabled)},
 };
+
+const char *account_time_parse(const struct account_field *field, struct text text,
+                               uint64_t *time_ms)
+{
+    return (field->type == FIELD_START_TIME ? timestamp_parse_start : timestamp_parse)(text,
+                                                                                       time_ms);
+}
 
 struct text account_field_format(struct arena *arena, const struct account *account,
                                  const struct account_field *field)
@@ -28,7 +36,7 @@ struct text account_field_format(struct arena *arena, const struct account *acco
     const void *member = account_member(account, field);
     if (field->type == FIELD_SETTING)
         return text_of(settings[*(const enum setting *)member]);
-    if (field->type != FIELD_TIME)
+    if (!account_field_is_time(field))
         return *(const struct text *)member;
     uint64_t time_ms = *(const uint64_t *)member;
     return time_ms ? timestamp_format(arena, time_ms) : TEXT("");

@@ -9,9 +9,16 @@
 
 struct override {
     struct text limit;
-    struct rate rate;  /* with a capacity of 0 if it gives no burst */
-    uint64_t until_ms; /* 0 for ever */
+    struct rate rate;    /* with a capacity of 0 if it gives no burst */
+    uint64_t until_ms;   /* 0 for ever */
+    struct text overage; /* empty to inherit it */
 };
+
+/* If not, it gives only an overage. */
+static inline bool override_has_rate(const struct override *override)
+{
+    return override->rate.period_ms || override->rate.is_unlimited || override->rate.is_concurrent;
+}
 
 /* Sorted by limit. */
 struct overrides {
@@ -62,6 +69,7 @@ struct account {
     struct text plan;
     struct text subscription;
     uint64_t paid_until_ms;
+    uint64_t billing_anchor_ms;
     enum setting disabled;
     struct overrides overrides;
     struct api_key *keys;
@@ -81,15 +89,25 @@ struct account_field {
         FIELD_TEXT,
         FIELD_ORG_NAME, /* only a holder has it */
         FIELD_PLAN_NAME,
-        FIELD_TIME,
+        FIELD_END_TIME,   /* a bare date stands for its end */
+        FIELD_START_TIME, /* or for its start */
         FIELD_SETTING,
     } type;
     size_t offset; /* in struct account */
     size_t size;
 };
 
-#define ACCOUNT_FIELD_COUNT 5
+#define ACCOUNT_FIELD_COUNT 6
 extern const struct account_field account_fields[ACCOUNT_FIELD_COUNT];
+
+static inline bool account_field_is_time(const struct account_field *field)
+{
+    return field->type == FIELD_END_TIME || field->type == FIELD_START_TIME;
+}
+
+/* For one that is a time. Returns what is wrong, or NULL. */
+const char *account_time_parse(const struct account_field *field, struct text text,
+                               uint64_t *time_ms);
 
 static inline void *account_member(const struct account *account, const struct account_field *field)
 {

@@ -2,6 +2,7 @@
 
 #include "base/bounds.h"
 #include "base/memory.h"
+#include "base/timestamp.h"
 
 const char *const part_names[] = {
     "holder", "key", "org", "ip", "global", "route", "path.", "attributes.", "host", NULL,
@@ -22,12 +23,19 @@ const char *limit_check_rate(const struct limit *limit, const struct rate *rate,
                    ? NULL
                    : "it counts requests in flight, so it takes `concurrent: N` or unlimited, and "
                      "no rate or burst";
+    if (limit->algorithm == &prepaid)
+        return rate->is_unlimited && !has_burst
+                   ? NULL
+                   : "a balance has no rate; `ration grant` adds to it, and the override "
+                     "`unlimited` exempts a caller";
+    if (limit->is_recorded && rate->period_ms && rate->period_ms < HOUR_MS)
+        return "a recorded limit's window must be an hour or more";
     if (rate->is_concurrent)
         return "it has a rate, so it takes one such as 120/minute, not `concurrent`";
     if (has_burst && limit->algorithm->is_window)
         return "only a token bucket has a burst, and this limit is a window";
-    if (rate->calendar == CALENDAR_MONTH && limit->algorithm != &fixed_window)
-        return "only a fixed window can count by the month; give the limit `algorithm: "
+    if (rate->calendar >= CALENDAR_MONTH && limit->algorithm != &fixed_window)
+        return "only a fixed window can count by the month or year; give the limit `algorithm: "
                "fixed_window`, or write a length such as 30d";
     return NULL;
 }
@@ -35,13 +43,23 @@ const char *limit_check_rate(const struct limit *limit, const struct rate *rate,
 const char *limit_check_override(const struct limit *limit, const struct override *override,
                                  enum account_kind kind)
 {
-    if (limit->scope <= (kind == ACCOUNT_HOLDER ? SCOPE_HOLDER : SCOPE_ORG))
+    bool is_own = limit->scope <= (kind == ACCOUNT_HOLDER ? SCOPE_HOLDER : SCOPE_ORG);
+    if (is_own && override_has_rate(override))
         return limit_check_rate(limit, &override->rate, override->rate.capacity > 0);
+    if (is_own)
+        return override->rate.capacity ? "a burst needs a rate" : NULL;
     return kind == ACCOUNT_HOLDER
                ? "others share this limit's counters, so a holder can override "
                  "only limits per holder or key"
                : "others share this limit's counters, so only limits per holder, "
                  "key or org can be overridden";
+}
+
+const char *limit_check_quota(const struct limit *limit)
+{
+    if (limit->algorithm != &fixed_window)
+        return "it needs a fixed window; give the limit `algorithm: fixed_window`";
+    return limit->scope <= SCOPE_ORG ? NULL : "it needs holder, key or org in the limit's `per`";
 }
 
 static uint64_t scaled_burst(const struct rate *declared, const struct rate *rate)
@@ -60,6 +78,10 @@ struct rate limit_overridden_rate(const struct limit *limit, const struct overri
 {
     struct rate rate = override->rate;
     rate.zone = limit->rate.zone;
+    if (rate.is_unlimited && !rate.period_ms && limit->is_recorded) {
+        rate.period_ms = limit->rate.period_ms;
+        rate.calendar = limit->rate.calendar;
+    }
     if (rate.is_concurrent)
         rate.period_ms = limit->settle_within_ms;
     if (!rate.capacity && rate.count)

@@ -7,6 +7,8 @@
 #include "policy/template.h"
 
 #define REQUESTS_UNIT "requests"
+#define OVERAGE_REFUSE "refuse"
+#define OVERAGE_ALLOW "allow"
 
 enum caller_kind {
     CALLER_AUTHENTICATED,
@@ -65,7 +67,9 @@ struct extra_header {
 struct limit {
     struct text name;
     struct text header_name; /* as a structured-field string */
-    uint64_t identity; /* of its name, algorithm, `per` and unit; part of each counter's key */
+    struct text stored_name; /* the name that it had first, if it has been renamed */
+    uint64_t
+        identity; /* of its stored name, algorithm, `per` and unit; part of each counter's key */
     size_t index;
 
     const struct algorithm *algorithm;
@@ -75,6 +79,17 @@ struct limit {
     bool counts_requests;
     uint64_t settle_within_ms; /* 0 if it gives no receipts */
     struct text identity_key;  /* the bytes of `identity` */
+
+    bool is_metered; /* it has one of what follows, or is prepaid; see decide/meter.h */
+    bool is_anchored;
+    bool is_recorded;
+    bool takes_overage;
+    struct text overage;
+    bool pays_only_overage; /* a prepaid limit that the policy's overages name */
+    struct amounts {
+        uint64_t *items;
+        size_t count;
+    } ban_lengths_ms, thresholds; /* those are percentages or, of a balance, amounts; they rise */
 
     struct part *parts; /* sorted */
     size_t part_count;
@@ -101,6 +116,8 @@ const char *limit_check_rate(const struct limit *limit, const struct rate *rate,
 /* A plan may override what an org may. */
 const char *limit_check_override(const struct limit *limit, const struct override *override,
                                  enum account_kind kind);
+/* Why it is no fixed window that belongs to an account, as overages and records need. */
+const char *limit_check_quota(const struct limit *limit);
 
 struct rate limit_overridden_rate(const struct limit *limit, const struct override *override);
 

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/memory.h"
+#include "base/suggest.h"
 #include "policy/reader.h"
 
 #include <errno.h>
@@ -61,6 +62,7 @@ static void read_policy(struct reader *reader, const struct node *root)
                  "the policy has no limits; it needs at least one, such as `limits: {api: {rate: "
                  "120/minute}}`");
     read_plans(reader, plans);
+    read_limit_overages(reader, limits);
     policy->default_plan = read_reference(reader, default_plan, "plan", &policy->plans);
     read_accounts(reader, orgs, ACCOUNT_ORG);
     read_accounts(reader, holders, ACCOUNT_HOLDER);
@@ -135,6 +137,47 @@ struct policy *policy_load(const char *path, struct policy_report *report)
                                 : NULL;
     buffer_free(&source);
     return policy;
+}
+
+const struct limit *policy_find_limit(const struct policy *policy, struct text name)
+{
+    const struct limit *limit = map_find(&policy->limits_by_name, name);
+    struct text *stored_name = limit ? NULL : map_find(&policy->renamed_limits, name);
+    return stored_name ? CONTAINER_OF(stored_name, struct limit, stored_name) : limit;
+}
+
+const struct limit *policy_find_identity(const struct policy *policy, uint64_t identity)
+{
+    struct text *key = map_find(&policy->limits_by_identity,
+                                (struct text){(const char *)&identity, sizeof identity});
+    return key ? CONTAINER_OF(key, struct limit, identity_key) : NULL;
+}
+
+const char *policy_check_overage(const struct policy *policy, struct arena *arena,
+                                 const struct limit *limit, struct text overage, bool is_accounts)
+{
+    const char *problem = overage.size ? limit_check_quota(limit) : NULL;
+    if (problem)
+        return arena_printf(arena, "this limit can have no overage: %s", problem);
+    if (!overage.size || text_is(overage, OVERAGE_REFUSE) || text_is(overage, OVERAGE_ALLOW))
+        return NULL;
+    const struct limit *payer = policy_find_limit(policy, overage);
+    const char *name = quoted(arena, overage);
+    if (!payer)
+        return arena_printf(
+            arena, "an overage is refuse, allow or a prepaid limit, and there is no limit %s%s",
+            name, suggestion_among(&policy->limits_by_name, overage, arena));
+    if (payer->algorithm != &prepaid)
+        return arena_printf(arena, "only a prepaid limit can pay an overage, and %s is none", name);
+    if (!text_equal(payer->unit, limit->unit))
+        return arena_printf(arena, "this limit counts %s, but the balance %s is in %s",
+                            quoted(arena, limit->unit), name, quoted(arena, payer->unit));
+    if (limit->is_shadow || payer->is_shadow)
+        return "a balance pays an overage with real credit, so neither limit may be a shadow";
+    if (is_accounts && !payer->pays_only_overage)
+        return arena_printf(
+            arena, "every call pays from %s, since no limit's or plan's overage names it", name);
+    return NULL;
 }
 
 void policy_free(struct policy *policy)

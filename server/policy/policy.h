@@ -23,6 +23,7 @@ enum refusal {
     REFUSAL_UNAUTHENTICATED,
     REFUSAL_COST_TOO_LARGE,
     REFUSAL_FORBIDDEN,
+    REFUSAL_OUT_OF_CREDIT,
     REFUSAL_COUNT,
 };
 
@@ -86,7 +87,9 @@ struct policy {
     size_t limit_count;
     struct map limits_by_name;
     struct map limits_by_identity; /* each one's `identity_key` */
+    struct map renamed_limits;     /* each one's `stored_name` */
     bool gives_receipts;
+    bool has_meters;
     const struct limit **unrouted_limits; /* those with no `routes` */
     size_t unrouted_count;
     struct map units;
@@ -108,6 +111,14 @@ struct policy {
     struct forward_auth forward_auth;
     struct cors cors;
 };
+
+/* By its name, or by the one that it is stored as. NULL if there is none. */
+const struct limit *policy_find_limit(const struct policy *policy, struct text name);
+const struct limit *policy_find_identity(const struct policy *policy, uint64_t identity);
+/* What is wrong with this `overage` for the limit, or NULL. An account's may name only a prepaid
+ * limit that the policy's own do. */
+const char *policy_check_overage(const struct policy *policy, struct arena *arena,
+                                 const struct limit *limit, struct text overage, bool is_accounts);
 
 struct policy_report {
     struct buffer lines;

@@ -15,6 +15,7 @@ static const struct unit {
     uint64_t length_ms;
     enum calendar_unit calendar;
 } units[] = {
+    {{"year", "y", "years", "yr"}, 12 * MEAN_MONTH_MS, CALENDAR_YEAR},
     {{"month", "mo", "months", "mon"}, MEAN_MONTH_MS, CALENDAR_MONTH},
     {{"week", "w", "weeks", "wk"}, 7 * DAY_MS, CALENDAR_WEEK},
     {{"day", "d", "days"}, DAY_MS, CALENDAR_DAY},
@@ -67,10 +68,11 @@ static const char *find_unit(struct arena *arena, struct text name, const struct
                 return NULL;
         suggestion_offer(&suggestion, text_of((*found)->names[0]));
     }
-    return arena_printf(arena,
-                        "the period is second, minute, hour, day, week, month or a length such "
-                        "as 30s, not %s%s",
-                        quoted(arena, name), suggestion_hint(&suggestion, arena));
+    return arena_printf(
+        arena,
+        "the period is second, minute, hour, day, week, month, year or a length such "
+        "as 30s, not %s%s",
+        quoted(arena, name), suggestion_hint(&suggestion, arena));
 }
 
 static const char *parse_period(struct arena *arena, struct text text, struct rate *rate)
@@ -88,8 +90,8 @@ static const char *parse_period(struct arena *arena, struct text text, struct ra
     if (problem || text.size)
         return problem ? problem
                        : "nothing may follow the period; a second rate needs a limit of its own";
-    if (unit->calendar == CALENDAR_MONTH && multiple != 1)
-        return "months differ in length; write one month, or a number of days such as 90d";
+    if (unit->calendar >= CALENDAR_MONTH && multiple != 1)
+        return "months and years differ in length; write one, or a number of days such as 90d";
     if (multiple == 0 || multiple > MAX_PERIOD_DAYS * DAY_MS / unit->length_ms)
         return arena_printf(arena, "the period must be from 1ms to %dd", MAX_PERIOD_DAYS);
     rate->period_ms = multiple * unit->length_ms;
@@ -107,9 +109,14 @@ const char *length_parse(struct arena *arena, struct text text, uint64_t *length
 
 const char *rate_parse(struct arena *arena, struct text text, struct rate *rate)
 {
-    *rate = (struct rate){.is_unlimited = text_equal_folded(text_trim(text), TEXT("unlimited"))};
-    if (rate->is_unlimited)
+    struct text period = text_trim(text);
+    *rate = (struct rate){.is_unlimited = text_take_prefix_folded(&period, "unlimited")};
+    skip_spaces(&period);
+    if (rate->is_unlimited && !period.size)
         return NULL;
+    if (rate->is_unlimited &&
+        (text_take_prefix(&period, "/") || text_take_prefix_folded(&period, "per")))
+        return parse_period(arena, period, rate);
     if (text.size && text_has(TEXT(LETTERS), text.data[0]))
         return EXPECTED;
     const char *problem = take_amount(&text, &rate->count);
@@ -128,18 +135,27 @@ const char *rate_parse(struct arena *arena, struct text text, struct rate *rate)
     return parse_period(arena, text, rate);
 }
 
-struct text rate_format(struct arena *arena, const struct rate *rate)
+static const char *period_format(struct arena *arena, const struct rate *rate)
 {
-    if (rate->is_unlimited)
-        return TEXT("unlimited");
-    if (rate->is_concurrent)
-        return text_of(arena_printf(arena, "%lu concurrent", rate->count));
     for (const struct unit *unit = units;; unit++) {
         uint64_t multiple = rate->period_ms / unit->length_ms;
         if (rate->period_ms == unit->length_ms && rate->calendar == unit->calendar)
-            return text_of(arena_printf(arena, "%lu/%s", rate->count, unit->names[0]));
+            return unit->names[0];
         if (multiple > 1 && rate->period_ms % unit->length_ms == 0 &&
-            unit->calendar != CALENDAR_MONTH)
-            return text_of(arena_printf(arena, "%lu/%lu%s", rate->count, multiple, unit->names[1]));
+            unit->calendar < CALENDAR_MONTH)
+            return arena_printf(arena, "%lu%s", multiple, unit->names[1]);
     }
+}
+
+struct text rate_format(struct arena *arena, const struct rate *rate)
+{
+    if (rate->is_unlimited)
+        return rate->period_ms
+                   ? text_of(arena_printf(arena, "unlimited/%s", period_format(arena, rate)))
+                   : TEXT("unlimited");
+    if (rate->is_concurrent)
+        return text_of(arena_printf(arena, "%lu concurrent", rate->count));
+    return rate->period_ms
+               ? text_of(arena_printf(arena, "%lu/%s", rate->count, period_format(arena, rate)))
+               : TEXT("");
 }

@@ -10,17 +10,19 @@ struct key_place {
 };
 
 static void read_override(struct reader *reader, const struct entry *entry, enum account_kind kind,
-                          struct override *override)
+                          bool is_accounts, struct override *override)
 {
-    const struct node *rate = entry->value, *concurrent = NULL, *burst = NULL, *until = NULL;
+    const struct node *rate = entry->value, *concurrent = NULL, *burst = NULL, *until = NULL,
+                      *overage = NULL;
     if (entry->value->kind == NODE_MAP)
         read_fields(reader, entry->value, "an override",
                     (const struct field[]){{"rate", &rate},
                                            {"concurrent", &concurrent},
                                            {"burst", &burst},
                                            {"until", &until},
+                                           {"overage", &overage},
                                            {0}});
-    if (!rate == !concurrent)
+    if (rate ? concurrent != NULL : !concurrent && !overage)
         COMPLAIN(reader, entry->key, "the override of %s needs a `rate` or else `concurrent`",
                  QUOTE(reader, entry->key));
     bool is_read = read_rate(reader, rate, &override->rate) ||
@@ -36,16 +38,17 @@ static void read_override(struct reader *reader, const struct entry *entry, enum
     const char *problem = limit_check_override(limit, override, kind);
     if (problem && (is_read || limit->algorithm != &concurrency))
         COMPLAIN(reader, entry->key, "cannot override %s: %s", QUOTE(reader, entry->key), problem);
+    read_overage(reader, overage, limit, is_accounts, &override->overage);
 }
 
 static void read_overrides(struct reader *reader, const struct node *node, enum account_kind kind,
-                           struct overrides *overrides)
+                           bool is_accounts, struct overrides *overrides)
 {
     const struct entry *entries;
     overrides->count = read_map(reader, node, "`limits`", &entries);
     overrides->items = ARENA_NEW(reader->arena, struct override, overrides->count);
     for (size_t i = 0; i < overrides->count; i++)
-        read_override(reader, &entries[i], kind, &overrides->items[i]);
+        read_override(reader, &entries[i], kind, is_accounts, &overrides->items[i]);
     overrides_sort(overrides);
 }
 
@@ -62,7 +65,7 @@ void read_plans(struct reader *reader, const struct node *node)
         read_name(reader, entries[i].key, &plan->name);
         plan->identity = hash_text(plan->name, 0);
         read_bool(reader, paid, &plan->is_paid);
-        read_overrides(reader, limits, ACCOUNT_ORG, &plan->overrides);
+        read_overrides(reader, limits, ACCOUNT_ORG, false, &plan->overrides);
         map_put(&reader->policy->plans, plan);
     }
 }
@@ -150,8 +153,10 @@ static void read_account_field(struct reader *reader, const struct node *node,
     case FIELD_TEXT:
         read_name(reader, node, member);
         break;
-    case FIELD_TIME:
-        read_time(reader, node, member);
+    case FIELD_END_TIME:
+    case FIELD_START_TIME:
+        if (read_time(reader, node, member))
+            account_time_parse(field, node->text, member);
         break;
     case FIELD_SETTING:
         if (read_bool(reader, node, &is_on))
@@ -176,7 +181,7 @@ static void read_account(struct reader *reader, const struct node *node, enum ac
     read_fields(reader, node, is_holder ? "a holder" : "an org", fields);
     for (size_t i = 0; i < ACCOUNT_FIELD_COUNT; i++)
         read_account_field(reader, values[i], &account_fields[i], account);
-    read_overrides(reader, limits, kind, &account->overrides);
+    read_overrides(reader, limits, kind, true, &account->overrides);
     read_keys(reader, keys, account);
 }
 

@@ -13,7 +13,9 @@
 
 struct limit_nodes {
     const struct node *rate, *algorithm, *burst, *per, *callers, *routes, *except, *when, *unless,
-        *unit, *costs, *timezone, *shadow, *hidden, *headers, *concurrent, *settle_within;
+        *unit, *costs, *timezone, *shadow, *hidden, *headers, *concurrent, *settle_within,
+        *stored_as;
+    struct metering_nodes metering;
 };
 
 struct folded_name {
@@ -29,16 +31,18 @@ struct named_zone {
 static void read_algorithm(struct reader *reader, const struct limit_nodes *nodes,
                            struct limit *limit)
 {
-    const char *names[COUNT_OF(algorithms) + 1] = {0};
-    for (size_t i = 0; algorithms[i] != &concurrency; i++)
-        names[i] = algorithms[i]->name;
+    static const struct algorithm *const choices[] = {&token_bucket, &fixed_window, &sliding_window,
+                                                      &prepaid};
+    const char *names[COUNT_OF(choices) + 1] = {0};
+    for (size_t i = 0; i < COUNT_OF(choices); i++)
+        names[i] = choices[i]->name;
     int index = read_choice(reader, nodes->algorithm, "algorithm", names, NULL);
     if (index >= 0)
-        limit->algorithm = algorithms[index];
+        limit->algorithm = choices[index];
     else if (nodes->burst)
         limit->algorithm = &token_bucket;
     else
-        limit->algorithm = limit->rate.calendar == CALENDAR_MONTH ? &fixed_window : &sliding_window;
+        limit->algorithm = limit->rate.calendar >= CALENDAR_MONTH ? &fixed_window : &sliding_window;
 }
 
 static void read_timezone(struct reader *reader, const struct node *node, struct limit *limit)
@@ -49,9 +53,10 @@ static void read_timezone(struct reader *reader, const struct node *node, struct
     if (limit->algorithm != &fixed_window)
         COMPLAIN(reader, node, "only a fixed window has a timezone; add `algorithm: fixed_window`");
     else if (limit->rate.period_ms && limit->rate.calendar == CALENDAR_NONE)
-        COMPLAIN(reader, node,
-                 "a timezone needs a rate per day, week or month; other windows start from the "
-                 "Unix epoch");
+        COMPLAIN(
+            reader, node,
+            "a timezone needs a rate per day, week, month or year; other windows start from the "
+            "Unix epoch");
     if (text_equal_folded(name, TEXT("UTC")) || problems_are_full(&reader->problems))
         return;
 
@@ -77,8 +82,10 @@ static void read_numbers(struct reader *reader, const struct limit_nodes *nodes,
     const char *problem = limit_check_rate(limit, &limit->rate, nodes->burst != NULL);
     if (limit->rate.is_concurrent)
         problem = "write this as `concurrent: N`, in place of `rate`";
+    if (limit->algorithm == &prepaid)
+        problem = "a balance has no rate or burst; `ration grant` adds to it";
     const struct node *culprit =
-        nodes->burst && limit->algorithm->is_window ? nodes->burst : nodes->rate;
+        nodes->burst && limit->algorithm != &token_bucket ? nodes->burst : nodes->rate;
     if (problem && culprit)
         COMPLAIN(reader, culprit, "%s", problem);
     read_timezone(reader, nodes->timezone, limit);
@@ -299,7 +306,7 @@ static const struct condition *read_condition(struct reader *reader, const struc
 /* Stored counters are found by this, so what goes into it is part of the data format. */
 static uint64_t identity_of(const struct limit *limit)
 {
-    uint64_t hash = hash_text(limit->name, 0);
+    uint64_t hash = hash_text(limit->stored_name, 0);
     hash = hash_text(text_of(limit->algorithm->name), hash);
     hash = hash_text(limit->unit, hash);
     for (size_t i = 0; i < limit->part_count; i++)
@@ -333,39 +340,74 @@ static void read_limit_name(struct reader *reader, const struct node *key, struc
     limit->header_name = buffer_text(&header_name);
 }
 
+static void read_stored_as(struct reader *reader, const struct node *node, struct limit *limit)
+{
+    limit->stored_name = limit->name;
+    if (read_name(reader, node, &limit->stored_name) &&
+        !text_equal(limit->stored_name, limit->name) &&
+        map_put(&reader->policy->renamed_limits, &limit->stored_name))
+        COMPLAIN(reader, node, "another limit is stored as %s already", QUOTE(reader, node));
+}
+
+static void check_balance(struct reader *reader, const struct entry *entry,
+                          const struct limit_nodes *nodes, const struct limit *limit)
+{
+    enum part_kind kind = limit->parts[0].kind;
+    if (limit->part_count > 1 || (kind != PER_HOLDER && kind != PER_ORG))
+        COMPLAIN(reader, nodes->per,
+                 "a balance is granted to an account, so its `per` is holder or org");
+    if (text_is(limit->name, OVERAGE_REFUSE) || text_is(limit->name, OVERAGE_ALLOW))
+        COMPLAIN(reader, entry->key,
+                 "`overage` could not name this balance; call it something else");
+}
+
+static void read_limit_fields(struct reader *reader, const struct node *node,
+                              struct limit_nodes *nodes)
+{
+    const struct field fields[] = {
+        {"rate", &nodes->rate},
+        {"concurrent", &nodes->concurrent},
+        {"settle_within", &nodes->settle_within},
+        {"algorithm", &nodes->algorithm},
+        {"burst", &nodes->burst},
+        {"per", &nodes->per},
+        {"callers", &nodes->callers},
+        {"routes", &nodes->routes},
+        {"except", &nodes->except},
+        {"when", &nodes->when},
+        {"unless", &nodes->unless},
+        {"unit", &nodes->unit},
+        {"costs", &nodes->costs},
+        {"timezone", &nodes->timezone},
+        {"shadow", &nodes->shadow},
+        {"hidden", &nodes->hidden},
+        {"headers", &nodes->headers},
+        {"anchor", &nodes->metering.anchor},
+        {"overage", &nodes->metering.overage},
+        {"record", &nodes->metering.record},
+        {"notify", &nodes->metering.notify},
+        {"ban", &nodes->metering.ban},
+        {"stored_as", &nodes->stored_as},
+        {0},
+    };
+    if (node->kind == NODE_TEXT)
+        nodes->rate = node;
+    else
+        read_fields(reader, node, "a limit", fields);
+}
+
 static void read_limit(struct reader *reader, const struct entry *entry, struct limit *limit)
 {
     read_limit_name(reader, entry->key, limit);
-    struct limit_nodes nodes = {.rate = entry->value};
-    if (entry->value->kind != NODE_TEXT)
-        read_fields(reader, entry->value, "a limit",
-                    (const struct field[]){
-                        {"rate", &nodes.rate},
-                        {"concurrent", &nodes.concurrent},
-                        {"settle_within", &nodes.settle_within},
-                        {"algorithm", &nodes.algorithm},
-                        {"burst", &nodes.burst},
-                        {"per", &nodes.per},
-                        {"callers", &nodes.callers},
-                        {"routes", &nodes.routes},
-                        {"except", &nodes.except},
-                        {"when", &nodes.when},
-                        {"unless", &nodes.unless},
-                        {"unit", &nodes.unit},
-                        {"costs", &nodes.costs},
-                        {"timezone", &nodes.timezone},
-                        {"shadow", &nodes.shadow},
-                        {"hidden", &nodes.hidden},
-                        {"headers", &nodes.headers},
-                        {0},
-                    });
-    if (!nodes.rate && !nodes.concurrent)
+    struct limit_nodes nodes = {0};
+    read_limit_fields(reader, entry->value, &nodes);
+    read_stored_as(reader, nodes.stored_as, limit);
+    read_settle_within(reader, &nodes, limit);
+    (nodes.concurrent ? read_slots : read_numbers)(reader, &nodes, limit);
+    if (!nodes.rate && !nodes.concurrent && limit->algorithm != &prepaid)
         COMPLAIN(reader, entry->key,
                  "the limit %s needs a `rate`, such as 120/minute, or `concurrent`",
                  QUOTE(reader, entry->key));
-
-    read_settle_within(reader, &nodes, limit);
-    (nodes.concurrent ? read_slots : read_numbers)(reader, &nodes, limit);
     bool has_good_routes = read_limit_routes(reader, &nodes, limit);
     read_per(reader, nodes.per, has_good_routes, limit);
     read_callers(reader, nodes.callers, limit);
@@ -375,6 +417,9 @@ static void read_limit(struct reader *reader, const struct entry *entry, struct 
     limit->is_hidden = limit->part_count == 1 && limit->parts[0].kind == PER_GLOBAL;
     read_bool(reader, nodes.hidden, &limit->is_hidden);
     read_extra_headers(reader, nodes.headers, limit);
+    read_metering(reader, &nodes.metering, limit);
+    if (limit->algorithm == &prepaid)
+        check_balance(reader, entry, &nodes, limit);
     limit->identity = identity_of(limit);
     limit->identity_key = (struct text){(const char *)&limit->identity, sizeof limit->identity};
 }
@@ -388,7 +433,7 @@ void read_limits(struct reader *reader, const struct node *node)
         COMPLAIN(reader, entries[MAX_LIMITS].key, "the policy has more than %d limits", MAX_LIMITS);
         policy->limit_count = MAX_LIMITS;
     }
-    policy->limits_by_identity.arena = reader->arena;
+    policy->limits_by_identity.arena = policy->renamed_limits.arena = reader->arena;
     policy->limits = ARENA_NEW(reader->arena, struct limit, policy->limit_count);
     for (size_t i = 0; i < policy->limit_count; i++) {
         struct limit *limit = &policy->limits[i];
@@ -399,4 +444,9 @@ void read_limits(struct reader *reader, const struct node *node)
         if (!limit->route_count)
             *ARENA_PUSH(reader->arena, policy->unrouted_limits, policy->unrouted_count) = limit;
     }
+    for (size_t i = 0; i < policy->limit_count; i++)
+        if (map_find(&policy->renamed_limits, policy->limits[i].name))
+            COMPLAIN(reader, entries[i].key,
+                     "another limit is stored as %s, so this one needs another name",
+                     QUOTE(reader, entries[i].key));
 }

@@ -7,9 +7,13 @@
 #include <jansson.h>
 
 const char *const refusal_codes[] = {
-    "rate_limit_exceeded", "subscription_required",
-    "unauthenticated",     "cost_too_large",
-    "forbidden",           NULL,
+    "rate_limit_exceeded",
+    "subscription_required",
+    "unauthenticated",
+    "cost_too_large",
+    "forbidden",
+    "out_of_credit",
+    NULL,
 };
 
 static bool read_template(struct reader *reader, const struct node *node, escape_fn *escape,

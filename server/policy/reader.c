@@ -9,7 +9,7 @@
 
 #include <assert.h>
 
-#define MAX_FIELDS 24
+#define MAX_FIELDS 32
 
 static const char *describe(const struct node *node)
 {

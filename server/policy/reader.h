@@ -66,10 +66,22 @@ struct route *read_route(struct reader *reader, const struct node *node, enum ro
 void read_routes(struct reader *reader, const struct node *node, enum route_role role,
                  const struct limit *limit);
 
+/* A limit's keys for billing and bans. It has all its others by now. */
+struct metering_nodes {
+    const struct node *anchor, *overage, *record, *notify, *ban;
+};
+
+void read_metering(struct reader *reader, const struct metering_nodes *nodes, struct limit *limit);
+/* Of a limit or a plan, once all limits are read; or of an account, after the plans. */
+void read_overage(struct reader *reader, const struct node *node, const struct limit *limit,
+                  bool is_accounts, struct text *overage);
+
 /* The sections of the file, each of which may refer to those before it. */
 void read_hosts(struct reader *reader, const struct node *node);
 void read_limits(struct reader *reader, const struct node *node);
 void read_plans(struct reader *reader, const struct node *node);
+/* What the limits' and plans' overages name. */
+void read_limit_overages(struct reader *reader, const struct node *node);
 void read_accounts(struct reader *reader, const struct node *node, enum account_kind kind);
 void read_response(struct reader *reader, const struct node *node);
 void read_extra_headers(struct reader *reader, const struct node *node, struct limit *limit);

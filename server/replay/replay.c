@@ -69,6 +69,13 @@ static bool reload(struct replay *replay, struct trace *trace)
     struct policy *policy = policy_file_load(
         *name == '/' ? name : arena_printf(&trace->arena, "%s/%s", trace->folder, name), true);
     simulation_advance(&replay->simulations[0], trace->step.at_ms);
+    const char *orphan =
+        policy ? simulation_find_orphan(&replay->simulations[0], &trace->arena, policy) : NULL;
+    if (orphan) {
+        lines_complain(&trace->lines, trace->lines.number, orphan);
+        policy_free(policy);
+        policy = NULL;
+    }
     if (policy)
         directory_set_policy(&replay->simulations[0].directory, policy);
     else
@@ -107,6 +114,22 @@ static void settle(struct replay *replay, struct trace *trace)
         }
         if (!replay->summary)
             print_line(replay, &settlement->reply, NULL);
+    }
+}
+
+static void grant(struct replay *replay, struct trace *trace)
+{
+    for (size_t i = 0; i < replay->simulation_count; i++) {
+        Ration__V1__Granted granted;
+        const char *problem =
+            simulation_grant(&replay->simulations[i], &trace->arena, &trace->step, &granted);
+        /* A policy that is only compared may have no such balance. */
+        if (problem && !i) {
+            note_unread(replay, trace, problem);
+            return;
+        }
+        if (!replay->summary)
+            print_line(replay, &granted, NULL);
     }
 }
 
@@ -166,7 +189,7 @@ static bool replay_lines(struct replay *replay)
         else if (trace->step.policy.size)
             has_reloaded_all &= reload(replay, trace);
         else
-            (trace->step.settlement ? settle : decide)(replay, trace);
+            (trace->step.settlement ? settle : trace->step.grant ? grant : decide)(replay, trace);
     }
     if (replay->unread_count)
         log_error("%lu of %lu lines could not be read", replay->unread_count, replay->line_count);

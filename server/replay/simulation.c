@@ -1,6 +1,7 @@
 #include "replay/simulation.h"
 
 #include "base/memory.h"
+#include "decide/balance.h"
 #include "manage/transfer.h"
 
 #include <sodium.h>
@@ -19,7 +20,7 @@ void simulation_init(struct simulation *simulation, struct policy *policy)
     *simulation = (struct simulation){
         .directory = {.policy = policy},
         .clock = {.is_manual = true},
-        .decider = {.directory = &simulation->directory},
+        .decider = {.directory = &simulation->directory, .keeps_no_history = true},
     };
     local_store_init(&simulation->local, INT64_MAX, &simulation->clock, simulation->secret);
     simulation->decider.session = store_open(&simulation->local.store, NULL);
@@ -139,4 +140,45 @@ const struct decision *simulation_decide(struct simulation *simulation, struct a
     if (decision->receipt_key)
         note_receipt(simulation, step, decision);
     return decision;
+}
+
+const char *simulation_grant(struct simulation *simulation, struct arena *arena,
+                             const struct trace_step *step, Ration__V1__Granted *granted)
+{
+    simulation_advance(simulation, step->at_ms);
+    struct change change;
+    const struct limit *limit;
+    change_begin(&change, &simulation->registry, arena, step->at_ms);
+    if (change_has_problem(change_grant(&change, step->grant, &limit)))
+        return change.problem;
+    change_commit(&change);
+    const struct balance_update *update =
+        balance_update_start(&simulation->decider, arena, limit, step->grant);
+    decider_flush(&simulation->decider);
+    *granted = (Ration__V1__Granted){PROTOBUF_C_MESSAGE_INIT(&DESCRIPTOR_OF(granted)),
+                                     update->balance, !change.news_count};
+    return NULL;
+}
+
+const char *simulation_find_orphan(struct simulation *simulation, struct arena *arena,
+                                   const struct policy *policy)
+{
+    size_t cursor = 0;
+    for (const struct account_credit *credit;
+         (credit = map_next(&simulation->directory.credits, &cursor));) {
+        uint64_t identity = load_integer(credit->name.data, sizeof identity);
+        const struct limit *old = policy_find_identity(simulation->directory.policy, identity);
+        if (!old || policy_find_identity(policy, identity))
+            continue;
+        struct cell cell = balance_cell(simulation->decider.session->store, credit->name);
+        struct budget budget = {.state = simulation->decider.session->store->methods->peek(
+                                    simulation->decider.session, &cell, arena)};
+        prepaid.open(&budget);
+        if (credit->credit.granted != (int64_t)budget.used)
+            return arena_printf(arena,
+                                "the policy would orphan a balance of %s; to rename that limit, "
+                                "give it `stored_as`",
+                                old->name.data);
+    }
+    return NULL;
 }

@@ -32,3 +32,9 @@ const struct decision *simulation_decide(struct simulation *simulation, struct a
 /* The same. It names its receipt by the request id of the Consume. */
 const struct settlement *simulation_settle(struct simulation *simulation, struct arena *arena,
                                            const struct trace_step *step);
+/* Returns what is wrong, or NULL. */
+const char *simulation_grant(struct simulation *simulation, struct arena *arena,
+                             const struct trace_step *step, Ration__V1__Granted *granted);
+/* Why a server would refuse this policy for the sake of a balance, or NULL. */
+const char *simulation_find_orphan(struct simulation *simulation, struct arena *arena,
+                                   const struct policy *policy);

@@ -5,7 +5,8 @@
 #include "replay/access_log.h"
 #include "wire/json.h"
 
-#define EXPECTED "a line has at_ms and one of consume, check, charge, refund, settle and policy"
+#define EXPECTED \
+    "a line has at_ms and one of consume, check, charge, refund, settle, grant and policy"
 
 static const char *read_member(struct arena *arena, const char *key, json_t *value,
                                struct trace_step *step)
@@ -17,6 +18,10 @@ static const char *read_member(struct arena *arena, const char *key, json_t *val
     if (strcmp(key, "settle") == 0) {
         step->settlement =
             json_to_message(arena, &ration__v1__settlement__descriptor, value, &step->problem);
+        return NULL;
+    }
+    if (strcmp(key, "grant") == 0) {
+        step->grant = json_to_message(arena, &DESCRIPTOR_OF(credit), value, &step->problem);
         return NULL;
     }
     for (enum action action = 0; action < ACTION_COUNT; action++) {

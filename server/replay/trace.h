@@ -9,6 +9,7 @@ struct trace_step {
     enum action action;
     Call *call;             /* NULL for a reload, or if the call cannot be read */
     Settlement *settlement; /* in place of a call */
+    Credit *grant;          /* likewise */
     const char *problem;    /* why the call cannot be read */
     struct text policy;     /* the file of a reload */
     bool is_no_request;     /* a gateway's other message, among its access log */

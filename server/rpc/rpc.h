@@ -25,7 +25,8 @@ struct rpc {
     const struct method *method;
     struct patience patience;
     struct lease *lease;
-    bool is_admitted; /* one of its calls is, so all of them are */
+    struct actor actor; /* on the admin port */
+    bool is_admitted;   /* one of its calls is, so all of them are */
 
     /* Set by the transport. Both must encode the reply before they return. */
     void (*finish)(struct rpc *rpc); /* called once, even if the client has gone */
@@ -54,6 +55,7 @@ enum method_place {
     ON_WRITE_THREAD,
     ON_LOOKUP_THREAD,
     ON_BULK_THREAD,
+    ON_ARCHIVE_THREAD,
     METHOD_PLACES,
 };
 
@@ -64,7 +66,9 @@ struct method {
     enum access access;
     enum method_kind kind;
     enum method_place runs;
-    bool is_one_call; /* so that, under overload, it can be refused unread */
+    enum admin_role role; /* the least that may call it, on the admin port */
+    bool lets_support_in; /* too, for its handler to judge */
+    bool is_one_call;     /* so that, under overload, it can be refused unread */
     bool has_no_json; /* our subset of its proto has the same wire form, but not the same JSON */
     enum account_kind account_kind; /* for a handler that serves both holders and orgs */
     /* If set, it answers a request that cannot be read, in place of an error. */

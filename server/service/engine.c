@@ -70,8 +70,10 @@ bool engine_sheds(struct engine *engine, size_t call_count)
 void engine_observe(struct engine *engine, const struct decision *decision)
 {
     if (decision->failure) {
-        tally_event(&engine->tally,
-                    decision->patience->is_cancelled ? EVENT_CANCELLED : EVENT_SHED);
+        tally_event(&engine->tally, decision->patience->is_cancelled ? EVENT_CANCELLED
+                                    : strcmp(decision->failure, NO_ROOM_TO_RECORD) == 0
+                                        ? EVENT_NOT_RECORDED
+                                        : EVENT_SHED);
         return;
     }
     tally_decision(&engine->tally, decision);

@@ -1,10 +1,9 @@
 #include "service/reclaimer.h"
 
+#include "base/condition.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "decide/cells.h"
-
-#include <time.h>
 
 static bool remove_counters(struct store *store, const struct purge *purge, const char *whose)
 {
@@ -58,12 +57,9 @@ static void *reclaim(void *context)
         buffer_free(&owners);
         clear_removed_limits(reclaimer);
 
-        struct timespec until;
-        clock_gettime(CLOCK_MONOTONIC, &until);
-        until.tv_sec++;
         pthread_mutex_lock(&reclaimer->lock);
         if (reclaimer->is_running)
-            pthread_cond_clockwait(&reclaimer->stops, &reclaimer->lock, CLOCK_MONOTONIC, &until);
+            condition_wait(&reclaimer->stops, &reclaimer->lock, SECOND_MS);
     }
     pthread_mutex_unlock(&reclaimer->lock);
     arena_drop_spares();

@@ -1,7 +1,7 @@
 #include "service/reload.h"
 
+#include "archive/report.h"
 #include "base/log.h"
-#include "manage/impact.h"
 
 /* `error` is NULL for a success. */
 static void note_result(struct reloads *reloads, const char *error)
@@ -32,6 +32,55 @@ void reload_note_unfinished(struct reloads *reloads)
     arena_free(&arena);
 }
 
+static void find_balances(struct reloads *reloads, const struct policy *policy,
+                          struct findings *findings)
+{
+    struct archiver *archiver = reloads->archiver;
+    struct report report = {&archiver->archive, store_open(archiver->store, NULL), findings->arena,
+                            policy};
+    const char *problem = report_orphaned_balances(&report, reloads->registry->directory, findings);
+    if (problem)
+        findings_add(findings, "cannot tell whether it would orphan a balance: %s", problem);
+    store_close(report.session);
+}
+
+void reloads_find_balances(struct reloads *reloads, const struct policy *policy,
+                           struct findings *findings)
+{
+    const struct policy *old = directory_policy(reloads->registry->directory);
+    bool drops_one = false;
+    for (const struct limit *limit = old->limits; limit < old->limits + old->limit_count; limit++)
+        drops_one |= limit->algorithm == &prepaid && !policy_find_identity(policy, limit->identity);
+    if (drops_one && archiver_catch_up(reloads->archiver))
+        find_balances(reloads, policy, findings);
+    else if (drops_one)
+        findings_add(findings,
+                     "it drops a prepaid limit, whose balances cannot be checked just now");
+}
+
+static void report_findings(const struct reloads *reloads, const struct findings *findings,
+                            struct policy_report *report)
+{
+    for (size_t i = 0; i < findings->count; i++)
+        buffer_printf(&report->lines, "%s: error: %.*s\n", reloads->path,
+                      TEXT_ARG(from_wire(findings->lines[i])));
+}
+
+bool reloads_check_balances(struct reloads *reloads)
+{
+    struct arena arena = {0};
+    struct findings orphans = {.arena = &arena};
+    struct policy_report report = {.lines = {.arena = &arena}};
+    /* Among several, the others have long archived what this one had left. */
+    if (!reloads->archiver->peers)
+        archiver_catch_up(reloads->archiver);
+    find_balances(reloads, directory_policy(reloads->registry->directory), &orphans);
+    report_findings(reloads, &orphans, &report);
+    log_report(LOG_ERROR, buffer_string(&report.lines));
+    arena_free(&arena);
+    return !orphans.count;
+}
+
 /* If the stored records fit, it logs the file's values that they hide. */
 static bool fits(struct reloads *reloads, const struct policy *policy, struct policy_report *report)
 {
@@ -39,15 +88,15 @@ static bool fits(struct reloads *reloads, const struct policy *policy, struct po
     struct findings orphans = {.arena = &arena}, hidden = orphans;
     uint64_t wall_ms = clock_now(reloads->clock).wall_ms;
     impact_orphans(&orphans, reloads->registry->directory, policy, wall_ms);
-    for (size_t i = 0; i < orphans.count; i++)
-        buffer_printf(&report->lines, "%s: error: %.*s\n", reloads->path,
-                      TEXT_ARG(from_wire(orphans.lines[i])));
-    if (orphans.count)
+    size_t record_count = orphans.count;
+    reloads_find_balances(reloads, policy, &orphans);
+    report_findings(reloads, &orphans, report);
+    if (record_count)
         buffer_printf(
             &report->lines,
             "%s: keep what they name in the policy until those stored records are changed\n",
             reloads->path);
-    else
+    if (!orphans.count)
         impact_hidden(&hidden, reloads->registry, policy, wall_ms);
     for (size_t i = 0; i < hidden.count; i++)
         log_report(LOG_WARNING, (const char *)hidden.lines[i].data);

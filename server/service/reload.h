@@ -1,7 +1,8 @@
 /* Replaces the policy in force, and keeps the record of how that went. One thread reloads. */
 #pragma once
 
-#include "manage/registry.h"
+#include "archive/archiver.h"
+#include "manage/impact.h"
 #include "store/clock.h"
 
 struct reload_status {
@@ -16,6 +17,7 @@ struct reloads {
     const char *path;
     struct registry *registry;
     const struct clock *clock;
+    struct archiver *archiver;
 
     pthread_mutex_t lock; /* for what follows */
     struct reload_status status;
@@ -25,6 +27,8 @@ struct reloads {
 /* For the first policy, before other threads run: whether the stored records fit it. It logs those
  * that do not. */
 bool reloads_start(struct reloads *reloads);
+/* The same for the balances, once the store can be used. */
+bool reloads_check_balances(struct reloads *reloads);
 void reloads_free(struct reloads *reloads);
 
 /* Puts `source` in force, unless it is wrong or does not fit the stored records. It is NULL if the
@@ -33,6 +37,10 @@ void reload_policy(struct reloads *reloads, const struct buffer *source,
                    struct policy_report *report);
 /* Notes that the file is still being written. */
 void reload_note_unfinished(struct reloads *reloads);
+
+/* Any thread that may wait. Adds the balances that `policy` would orphan. */
+void reloads_find_balances(struct reloads *reloads, const struct policy *policy,
+                           struct findings *findings);
 
 /* Any thread. */
 struct reload_status reloads_status(struct reloads *reloads, struct arena *arena);

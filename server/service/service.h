@@ -2,6 +2,7 @@
  * how it may be used, and the server's owner frees them. */
 #pragma once
 
+#include "archive/archiver.h"
 #include "manage/account_store.h"
 #include "observe/activity.h"
 #include "observe/sharers.h"
@@ -19,6 +20,7 @@ struct service {
     struct local_store *local; /* the store itself, or where it keeps what it has to */
     struct journal_writer *journal;
     struct activity *activity;
+    struct archiver archiver;
     struct sharers sharers;
     struct reclaimer reclaimer;
     struct replica *replica; /* for status and metrics; NULL for a single server */

@@ -11,7 +11,7 @@ const struct pool_traits pool_traits[POOL_COUNT] = {
     [POOL_CORRECTION] = {"correction", 1, false},
     [POOL_BRIEF_ANSWER] = {"brief_answer", 8, true},
     [POOL_BRIEF_CORRECTION] = {"brief_correction", 2, false},
-    [POOL_RECORD] = {"record", 0, false},
+    [POOL_BALANCE] = {"balance", 0, false},
     [POOL_EVENT] = {"event", 0, false},
 };
 
@@ -20,7 +20,7 @@ const struct class_traits class_traits[COUNTER_CLASSES] = {
     [COUNTER_HOLDER] = {ROLE_COUNTER, AREA_COUNTERS, POOL_HOLDER, false},
     [COUNTER_STRANGER] = {ROLE_COUNTER, AREA_COUNTERS, POOL_STRANGER, false},
     [COUNTER_ANSWER] = {ROLE_ANSWER, AREA_COUNTERS, POOL_ANSWER, false},
-    [COUNTER_RECORD] = {ROLE_RECORD, AREA_RECORDS, POOL_RECORD, false},
+    [COUNTER_BALANCE] = {ROLE_COUNTER, AREA_LEDGER, POOL_BALANCE, false},
     [COUNTER_EVENT] = {ROLE_EVENT, AREA_EVENTS, POOL_EVENT, false},
     [COUNTER_HOLDERS_VALUE] = {ROLE_COUNTER, AREA_COUNTERS, POOL_HOLDER, true},
     [COUNTER_NETWORKS_VALUE] = {ROLE_COUNTER, AREA_COUNTERS, POOL_STRANGER, true},
@@ -31,4 +31,5 @@ const struct class_traits class_traits[COUNTER_CLASSES] = {
     [COUNTER_HOLDERS_RECEIPT] = {ROLE_RECEIPT, AREA_COUNTERS, POOL_RECEIPT, true},
     [COUNTER_STRANGERS_RECEIPT] = {ROLE_RECEIPT, AREA_COUNTERS, POOL_STRANGER, true},
     [COUNTER_CLOSED_RECEIPT] = {ROLE_RECEIPT, AREA_COUNTERS, POOL_CLOSED_RECEIPT, false},
+    [COUNTER_TOTALS] = {ROLE_COUNTER, AREA_LEDGER, POOL_HOLDER, true},
 };

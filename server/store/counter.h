@@ -9,19 +9,34 @@ struct counter_key {
     uint8_t bytes[12];
 };
 
+/* The key of a cell that goes with a counter. It lies beside that one in every store. */
+enum companion {
+    COMPANION_TOTALS = 1,
+    COMPANION_NOTICE,
+    COMPANION_BAN,
+    COMPANION_RESTORED = 4, /* of any cell, even one of those */
+};
+
+static inline struct counter_key counter_key_companion(const struct counter_key *key,
+                                                       enum companion which)
+{
+    struct counter_key companion = *key;
+    companion.bytes[1] ^= (uint8_t)which;
+    return companion;
+}
+
 /* What a cell is for. */
 enum cell_role {
     ROLE_COUNTER, /* an algorithm's state */
     ROLE_ANSWER,  /* remembered for an idempotency key, and written once */
     ROLE_RECEIPT, /* see decide/receipt.h */
-    ROLE_RECORD,  /* has a name, and lasts until it is removed; see store/named_record.h */
     ROLE_EVENT,   /* made by transaction_add_event, and waits to be listed and removed */
 };
 
 /* Each is kept apart, so that it can be listed without reading the others. */
 enum store_area {
     AREA_COUNTERS,
-    AREA_RECORDS,
+    AREA_LEDGER, /* balances and totals, which are never dropped or shared */
     AREA_EVENTS,
     AREA_BRIEF, /* what expires within seconds, and is cleared as soon */
     AREA_COUNT,
@@ -39,7 +54,7 @@ enum memory_pool {
     POOL_CORRECTION,
     POOL_BRIEF_ANSWER,
     POOL_BRIEF_CORRECTION,
-    POOL_RECORD,
+    POOL_BALANCE,
     POOL_EVENT,
     POOL_COUNT,
 };
@@ -58,7 +73,7 @@ enum counter_class {
     COUNTER_HOLDER,
     COUNTER_STRANGER,
     COUNTER_ANSWER,
-    COUNTER_RECORD,
+    COUNTER_BALANCE,
     COUNTER_EVENT,
     COUNTER_HOLDERS_VALUE, /* of a key, address, path or attribute, of which its owner can bring
                               more */
@@ -71,6 +86,7 @@ enum counter_class {
     COUNTER_STRANGERS_RECEIPT,
     COUNTER_CLOSED_RECEIPT, /* or one that nobody is expected to settle; the only class that a value
                                moves to */
+    COUNTER_TOTALS,
     COUNTER_CLASSES,
 };
 
@@ -101,6 +117,11 @@ struct label {
 static inline const struct class_traits *label_traits(const struct label *label)
 {
     return &class_traits[label->class];
+}
+
+static inline bool label_is_in_ledger(const struct label *label)
+{
+    return label_traits(label)->area == AREA_LEDGER;
 }
 
 /* Who shares a budget for lack of memory, from the fewest up. */

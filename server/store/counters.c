@@ -43,6 +43,15 @@ void shard_visit(struct shard *shard, table_visit_fn *visit, void *context)
     pthread_mutex_unlock(&shard->lock);
 }
 
+void counters_visit(struct counters *counters, size_t shard_number, enum store_area area,
+                    table_visit_fn *visit, void *context)
+{
+    struct shard *shard = &counters->shards[shard_number];
+    pthread_mutex_lock(&shard->lock);
+    table_visit(&shard->tables[area], visit, context);
+    pthread_mutex_unlock(&shard->lock);
+}
+
 struct state counters_copy(struct counters *counters, const struct counter_key *key,
                            enum counter_class class, struct arena *arena)
 {

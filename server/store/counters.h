@@ -44,6 +44,9 @@ struct counter_key counter_key_beside(const struct counter_key *key);
 /* An expired one is found too. */
 struct state counters_copy(struct counters *counters, const struct counter_key *key,
                            enum counter_class class, struct arena *arena);
+/* Visits one area of a shard, under its lock. */
+void counters_visit(struct counters *counters, size_t shard_number, enum store_area area,
+                    table_visit_fn *visit, void *context);
 /* Visits every area of one shard, under its lock. Expired states too. */
 void shard_visit(struct shard *shard, table_visit_fn *visit, void *context);
 

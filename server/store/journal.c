@@ -2,7 +2,6 @@
 
 #include "base/bytes.h"
 #include "base/memory.h"
-#include "store/record.h"
 
 /* With LMDB's page header, a value fills exactly one page, so that any freed page fits the next. */
 #define PAYLOAD_BYTES ((size_t)JOURNAL_PAGE_BYTES - 16 - CHECKSUM_BYTES)
@@ -12,7 +11,7 @@
 #define MARK_COUNT (sizeof(struct journal_marks) / sizeof(uint64_t))
 
 struct replay {
-    struct counters *counters;
+    struct journaled into;
     uint64_t steady_ms;
     uint64_t page;
     struct buffer unread; /* a record may span pages */
@@ -74,8 +73,8 @@ static int replay_page(void *context, struct text key, struct text value)
         return MDB_CORRUPTED;
     replay->page++;
     buffer_add(&replay->unread, value);
-    buffer_drop_front(&replay->unread, record_replay(buffer_text(&replay->unread), replay->counters,
-                                                     replay->steady_ms));
+    buffer_drop_front(&replay->unread,
+                      record_replay(buffer_text(&replay->unread), replay->into, replay->steady_ms));
     return 0;
 }
 
@@ -96,11 +95,11 @@ static int replay_pages(struct database_txn *txn, void *context)
     return error || is_whole ? error : MDB_CORRUPTED;
 }
 
-bool journal_replay(struct folder *folder, const struct journal_marks *marks,
-                    struct counters *counters, uint64_t steady_ms)
+bool journal_replay(struct folder *folder, const struct journal_marks *marks, struct journaled into,
+                    uint64_t steady_ms)
 {
     struct replay_request request = {
-        .replay = {.counters = counters, .steady_ms = steady_ms, .page = marks->first_page},
+        .replay = {.into = into, .steady_ms = steady_ms, .page = marks->first_page},
         .end_page = marks->next_page,
     };
     return folder_load(folder, replay_pages, &request);

@@ -4,7 +4,7 @@
 
 #include "disk/folder.h"
 #include "store/clock.h"
-#include "store/counters.h"
+#include "store/record.h"
 
 /* Stored with every commit. */
 struct journal_marks {
@@ -19,8 +19,8 @@ struct journal_marks {
 
 /* Each logs why it failed. */
 bool journal_read_marks(struct folder *folder, struct journal_marks *marks);
-bool journal_replay(struct folder *folder, const struct journal_marks *marks,
-                    struct counters *counters, uint64_t steady_ms);
+bool journal_replay(struct folder *folder, const struct journal_marks *marks, struct journaled into,
+                    uint64_t steady_ms);
 
 /* A database_fn that drops every record, those in the ring too. No writer may be running. */
 int journal_forget(struct database_txn *txn, void *unused);

@@ -32,7 +32,7 @@ struct sweep {
 
 struct journal_writer {
     struct folder *folder;
-    struct counters *counters;
+    struct journaled kept;
     const struct clock *clock;
     struct ring *ring;
     pthread_t thread;
@@ -57,17 +57,24 @@ static void write_counter(void *out, const struct counter_key *key, const struct
     record_write(out, key, label, state);
 }
 
-static void sweep_shard(struct journal_writer *writer, struct shard *shard, struct buffer *copy)
+static void write_counters(struct buffer *out, const struct shard *shard)
 {
-    copy->size = 0;
-    pthread_mutex_lock(&shard->lock);
     for (size_t area = 0; area < AREA_COUNT; area++)
-        table_visit(&shard->tables[area], write_counter, copy);
+        table_visit(&shard->tables[area], write_counter, out);
+}
+
+static void sweep_shard(struct journal_writer *writer, struct shard *shard,
+                        void (*write)(struct buffer *, const struct shard *),
+                        struct buffer *records)
+{
+    records->size = 0;
+    pthread_mutex_lock(&shard->lock);
+    write(records, shard);
     uint64_t head = ring_head(writer->ring);
     pthread_mutex_unlock(&shard->lock);
-    /* The copy must follow the shard's older records and precede its newer ones. */
+    /* These must follow the shard's older records and precede its newer ones. */
     ring_drain(writer->ring, head, &writer->batch);
-    buffer_add(&writer->batch, buffer_text(copy));
+    buffer_add(&writer->batch, buffer_text(records));
 }
 
 static bool is_behind(const struct journal_writer *writer)
@@ -83,9 +90,12 @@ static bool has_omissions(const struct journal_writer *writer)
 static bool wants_sweep(const struct journal_writer *writer)
 {
     /* What a sweep writes: a record has 22 bytes and its state, where memory has 46. */
-    uint64_t live_bytes = usage_total_bytes(&writer->counters->usage);
+    uint64_t live_bytes = usage_total_bytes(&writer->kept.counters->usage);
     for (size_t pool = 0; pool < POOL_COUNT; pool++)
-        live_bytes -= MIN(live_bytes, (uint64_t)writer->counters->usage.counters[pool] * 11);
+        live_bytes -= MIN(live_bytes, (uint64_t)writer->kept.counters->usage.counters[pool] * 11);
+    if (writer->kept.copies)
+        live_bytes += (uint64_t)(writer->kept.copies->usage.area_bytes[AREA_LEDGER] +
+                                 writer->kept.copies->usage.area_bytes[AREA_EVENTS]);
     return is_behind(writer) || has_omissions(writer) ||
            writer->journal_bytes > 2 * live_bytes + MIN_COMPACTED_BYTES;
 }
@@ -98,10 +108,16 @@ static void advance_sweep(struct journal_writer *writer)
                                 ring_omission_count(writer->ring)};
     /* At least as fast as the journal grows. */
     size_t enough = 2 * writer->batch.size + MIN_SWEPT_BYTES_PER_TICK;
-    struct buffer copy = {0};
-    while (sweep->is_running && sweep->next_shard < SHARD_COUNT && writer->batch.size < enough)
-        sweep_shard(writer, &writer->counters->shards[sweep->next_shard++], &copy);
-    buffer_free(&copy);
+    struct buffer records = {0};
+    for (; sweep->is_running && sweep->next_shard < SHARD_COUNT && writer->batch.size < enough;
+         sweep->next_shard++) {
+        sweep_shard(writer, &writer->kept.counters->shards[sweep->next_shard], write_counters,
+                    &records);
+        if (writer->kept.copies)
+            sweep_shard(writer, &writer->kept.copies->shards[sweep->next_shard],
+                        record_write_copies, &records);
+    }
+    buffer_free(&records);
 }
 
 static void report(struct journal_writer *writer, int error)
@@ -170,7 +186,7 @@ static void *run(void *context)
     pthread_setname_np(pthread_self(), "ration-journal");
     for (uint64_t tick = 0; !writer->is_stopping; tick++) {
         uint64_t started_ms = clock_now(writer->clock).steady_ms;
-        counters_expire(writer->counters, SHARDS_EXPIRED_PER_TICK, started_ms);
+        counters_expire(writer->kept.counters, SHARDS_EXPIRED_PER_TICK, started_ms);
         if (is_behind(writer) && !writer->sweep.is_running)
             log_warning("the disk did not keep up, so some charges are in memory only until all "
                         "counters are written again");
@@ -241,10 +257,10 @@ static bool recover(struct journal_writer *writer, struct clock *clock)
                 ring_recover(writer->ring, marks->ring_run, marks->ring_position, &writer->batch));
 
     uint64_t steady_ms = clock_now(clock).steady_ms;
-    if (!journal_replay(writer->folder, marks, writer->counters, steady_ms))
+    if (!journal_replay(writer->folder, marks, writer->kept, steady_ms))
         return false;
-    record_replay(buffer_text(&writer->batch), writer->counters, steady_ms);
-    counters_expire(writer->counters, SHARD_COUNT, steady_ms);
+    record_replay(buffer_text(&writer->batch), writer->kept, steady_ms);
+    counters_expire(writer->kept.counters, SHARD_COUNT, steady_ms);
     /* A known run can go on while the disk is full; a new one must be stored before it appends. */
     commit(writer);
     return !writer->error || !is_new_run;
@@ -257,11 +273,11 @@ static void journal_writer_free(struct journal_writer *writer)
     free(writer);
 }
 
-struct journal_writer *journal_writer_start(struct folder *folder, struct counters *counters,
+struct journal_writer *journal_writer_start(struct folder *folder, struct journaled kept,
                                             struct clock *clock)
 {
     struct journal_writer *writer = must(malloc(sizeof *writer));
-    *writer = (struct journal_writer){.folder = folder, .counters = counters, .clock = clock};
+    *writer = (struct journal_writer){.folder = folder, .kept = kept, .clock = clock};
     if (recover(writer, clock) && pthread_create(&writer->thread, NULL, run, writer) == 0)
         return writer;
     journal_writer_free(writer);

@@ -17,9 +17,9 @@ struct journal_writer_status {
     uint64_t compactions;
 };
 
-/* Fills `counters` from the journal and the ring, sets `clock`, and starts the thread. Returns NULL
+/* Fills `kept` from the journal and the ring, sets `clock`, and starts the thread. Returns NULL
  * after logging why. All arguments must outlive it. */
-struct journal_writer *journal_writer_start(struct folder *folder, struct counters *counters,
+struct journal_writer *journal_writer_start(struct folder *folder, struct journaled kept,
                                             struct clock *clock);
 
 /* Writes what is left, after the last append. False if the disk would not take it. */

@@ -178,18 +178,35 @@ static void flush(struct store_session *session)
 static void visit_listed(void *context, const struct counter_key *key, const struct label *label,
                          struct state state)
 {
+    (void)label;
     const struct listing *listing = context;
-    if (label->class == listing->class)
-        listing->visit(listing->context, key, state);
+    listing->visit(listing->context, key, state);
 }
 
-static const char *list(struct store_session *session, struct listing *listing)
+static const char *list_events(struct store_session *session, struct listing *listing)
 {
-    struct shard *shard = &own_session(session)->local->counters->shards[listing->part++];
-    pthread_mutex_lock(&shard->lock);
-    table_visit(&shard->tables[class_traits[listing->class].area], visit_listed, listing);
-    pthread_mutex_unlock(&shard->lock);
+    struct counters *counters = own_session(session)->local->counters;
+    listing->is_over = !counters->usage.counters[POOL_EVENT];
+    if (listing->is_over)
+        return NULL;
+    counters_visit(counters, listing->part++, AREA_EVENTS, visit_listed, listing);
     listing->is_over = listing->part == SHARD_COUNT;
+    return NULL;
+}
+
+static void remove_cell(struct transaction *transaction, struct instant now)
+{
+    (void)now;
+    transaction->cells->edit.is_made = true;
+}
+
+static const char *drop_events(struct store_session *session, const struct counter_key *keys,
+                               size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        run(own_session(session),
+            &(struct transaction){&(struct cell){keys[i], .label = {.class = COUNTER_EVENT}}, 1,
+                                  .apply = remove_cell});
     return NULL;
 }
 
@@ -229,6 +246,12 @@ static struct state peek(struct store_session *session, const struct cell *cell,
         store_now(session).steady_ms);
 }
 
+static void visit_ledger(struct store *store, size_t shard_number, table_visit_fn *visit,
+                         void *context)
+{
+    counters_visit(counters_of(store), shard_number, AREA_LEDGER, visit, context);
+}
+
 static bool is_large_owner(struct store *store, const struct label *label)
 {
     return usage_is_large_owner(&counters_of(store)->usage, label);
@@ -266,8 +289,9 @@ void local_store_init(struct local_store *local, uint64_t max_bytes, const struc
                       const unsigned char *secret)
 {
     static const struct store_methods methods = {
-        open_session, close_session, submit, flush,          list,          describe_memory,
-        find_sharing, knows,         peek,   is_large_owner, purge_counters};
+        open_session, close_session,   submit,        flush, list_events,
+        drop_events,  describe_memory, find_sharing,  knows, peek,
+        visit_ledger, is_large_owner,  purge_counters};
     *local = (struct local_store){{&methods, clock, .secret = secret},
                                   .counters = counters_create(max_bytes)};
 }
@@ -275,4 +299,15 @@ void local_store_init(struct local_store *local, uint64_t max_bytes, const struc
 void local_store_free(struct local_store *local)
 {
     counters_free(local->counters);
+}
+
+void local_store_keep_copy(const struct local_store *local, const struct counter_key *key,
+                           const struct label *label, struct state state)
+{
+    struct arena arena = {0};
+    struct buffer record = {.arena = &arena};
+    record_write_copy(&record, key, label, state);
+    if (local->ring)
+        ring_append(local->ring, buffer_text(&record), clock_now(local->store.clock).steady_ms);
+    arena_free(&arena);
 }

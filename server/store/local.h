@@ -15,3 +15,8 @@ struct local_store {
 void local_store_init(struct local_store *local, uint64_t max_bytes, const struct clock *clock,
                       const unsigned char *secret);
 void local_store_free(struct local_store *local);
+
+/* Journals the new state of one of the copies; see store/record.h. Call it under that one's lock.
+ */
+void local_store_keep_copy(const struct local_store *local, const struct counter_key *key,
+                           const struct label *label, struct state state);

@@ -14,6 +14,7 @@
 #define EXTENDED_CLASS_MASK 15U
 #define EXTENDED_IS_PATCH 16U
 #define EXTENDED_LIMIT_SHIFT 5
+#define EXTENDED_IS_COPY (LIMIT_TAGS << EXTENDED_LIMIT_SHIFT)
 
 /* A smaller state is always written whole, so replay can drop it as soon as it reads it expired. */
 #define MIN_KEPT_BYTES 64
@@ -23,6 +24,7 @@ struct record {
     struct label label;
     struct edit edit;
     uint32_t base_mark;
+    bool is_copy;
 };
 
 /* Tells whether a patch meets the state that it was made for; a power cut may have lost that. */
@@ -31,9 +33,9 @@ static uint32_t mark_of(struct state state)
     return (uint32_t)(state.expires_ms * 40503 + state.bytes.size);
 }
 
-void record_write_change(struct buffer *out, const struct counter_key *key,
+static void write_record(struct buffer *out, const struct counter_key *key,
                          const struct label *label, struct state old, size_t kept,
-                         struct state state)
+                         struct state state, unsigned copy_flag)
 {
     if (kept < MIN_KEPT_BYTES)
         kept = 0;
@@ -45,7 +47,7 @@ void record_write_change(struct buffer *out, const struct counter_key *key,
     char *end = put_varint(start, tail.size << FLAG_BITS | flags);
     if (flags == EXTENDED)
         end = put_varint(end, label->limit << EXTENDED_LIMIT_SHIFT |
-                                  (kept ? EXTENDED_IS_PATCH : 0) | label->class);
+                                  (kept ? EXTENDED_IS_PATCH : 0) | label->class | copy_flag);
     if (label_traits(label)->has_owner)
         end = put_integer(end, label->owner, OWNER_BYTES);
     end = text_put(end, (struct text){(const char *)key, sizeof *key});
@@ -56,10 +58,36 @@ void record_write_change(struct buffer *out, const struct counter_key *key,
     buffer_end_at(out, end);
 }
 
+void record_write_change(struct buffer *out, const struct counter_key *key,
+                         const struct label *label, struct state old, size_t kept,
+                         struct state state)
+{
+    write_record(out, key, label, old, kept, state, 0);
+}
+
 void record_write(struct buffer *out, const struct counter_key *key, const struct label *label,
                   struct state state)
 {
-    record_write_change(out, key, label, (struct state){0}, 0, state);
+    write_record(out, key, label, (struct state){0}, 0, state, 0);
+}
+
+void record_write_copy(struct buffer *out, const struct counter_key *key, const struct label *label,
+                       struct state state)
+{
+    assert(label->class > CLASS_MASK);
+    write_record(out, key, label, (struct state){0}, 0, state, EXTENDED_IS_COPY);
+}
+
+static void write_copy(void *out, const struct counter_key *key, const struct label *label,
+                       struct state state)
+{
+    record_write_copy(out, key, label, state);
+}
+
+void record_write_copies(struct buffer *out, const struct shard *shard)
+{
+    table_visit(&shard->tables[AREA_LEDGER], write_copy, out);
+    table_visit(&shard->tables[AREA_EVENTS], write_copy, out);
 }
 
 static bool take_record(struct text *records, struct record *record)
@@ -72,6 +100,7 @@ static bool take_record(struct text *records, struct record *record)
     if ((head & EXTENDED) == EXTENDED && !take_varint64(&rest, &flags))
         return false;
     bool is_patch = flags & EXTENDED_IS_PATCH;
+    record->is_copy = flags & EXTENDED_IS_COPY;
     struct label *label = &record->label;
     *label = (struct label){flags & EXTENDED_CLASS_MASK,
                             .limit = (flags >> EXTENDED_LIMIT_SHIFT) % LIMIT_TAGS};
@@ -98,21 +127,26 @@ static bool take_record(struct text *records, struct record *record)
     return true;
 }
 
-static void apply(struct record *record, struct counters *counters, uint64_t steady_ms)
+/* A copy expires by its own store's clock. */
+static void apply(struct record *record, struct journaled into, uint64_t steady_ms)
 {
+    struct counters *counters = record->is_copy ? into.copies : into.counters;
+    if (!counters)
+        return;
     struct table *table = counters_table(counters, &record->key, record->label.class);
     struct edit *edit = &record->edit;
     if (edit->kept) {
         struct state base = table_find(table, &record->key);
         if (base.bytes.size < edit->kept || mark_of(base) != record->base_mark)
             return;
-    } else if (edit->expires_ms <= steady_ms && edit->tail.size < MIN_KEPT_BYTES) {
+    } else if (!record->is_copy && edit->expires_ms <= steady_ms &&
+               edit->tail.size < MIN_KEPT_BYTES) {
         edit->tail.size = 0;
     }
     table_edit(table, &record->key, &record->label, edit, &counters->usage);
 }
 
-size_t record_replay(struct text records, struct counters *counters, uint64_t steady_ms)
+size_t record_replay(struct text records, struct journaled into, uint64_t steady_ms)
 {
     enum {
         GROUP = 16
@@ -121,10 +155,11 @@ size_t record_replay(struct text records, struct counters *counters, uint64_t st
     for (size_t count = GROUP; count == GROUP;) {
         struct record group[GROUP];
         for (count = 0; count < GROUP && take_record(&rest, &group[count]); count++)
-            table_prefetch(counters_table(counters, &group[count].key, group[count].label.class),
-                           &group[count].key);
+            table_prefetch(
+                counters_table(into.counters, &group[count].key, group[count].label.class),
+                &group[count].key);
         for (size_t i = 0; i < count; i++)
-            apply(&group[i], counters, steady_ms);
+            apply(&group[i], into, steady_ms);
     }
     return records.size - rest.size;
 }

@@ -1,6 +1,5 @@
 #include "store/store.h"
 
-#include <assert.h>
 #include <sodium.h>
 
 struct store_session *store_open(struct store *store, const struct store_loop *loop)
@@ -38,10 +37,4 @@ void store_flush(struct store_session *session)
 {
     session->store->methods->flush(session);
     session->has_now = false;
-}
-
-const char *store_list(struct store_session *session, struct listing *listing)
-{
-    assert(class_traits[listing->class].area != AREA_COUNTERS && !listing->is_over);
-    return session->store->methods->list(session, listing);
 }

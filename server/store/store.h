@@ -2,6 +2,7 @@
 #pragma once
 
 #include "store/clock.h"
+#include "store/table.h"
 #include "store/transaction.h"
 
 #include <uv.h>
@@ -18,17 +19,16 @@ struct store_loop {
     void *context;
 };
 
-/* A walk through the records or the events. It meets all that are there throughout, in no order,
- * and some perhaps twice. */
+/* A walk through the events. It meets all that are there throughout, in no order, and some perhaps
+ * twice. The events of one cell are in one part. */
 struct listing {
     /* Given by the caller, who zeroes the rest. `visit` may not use the store. */
-    enum counter_class class;
     void (*visit)(void *context, const struct counter_key *key, struct state state);
     void *context;
 
     bool is_over;
     size_t part;
-    uint64_t cursor;
+    uint64_t cursor; /* 0 between parts */
 };
 
 struct store;
@@ -46,7 +46,10 @@ struct store_methods {
     void (*close)(struct store_session *session);
     void (*submit)(struct store_session *session, struct transaction *transaction);
     void (*flush)(struct store_session *session);
-    const char *(*list)(struct store_session *session, struct listing *listing);
+    /* For a session with no loop. Both return why they failed, or NULL. */
+    const char *(*list_events)(struct store_session *session, struct listing *listing);
+    const char *(*drop_events)(struct store_session *session, const struct counter_key *keys,
+                               size_t count);
 
     struct store_memory (*memory)(struct store *store);
     /* With whom a new value has to share. */
@@ -56,6 +59,9 @@ struct store_methods {
     /* A copy of its state as it was last seen, without waiting. It may be stale, or missing. */
     struct state (*peek)(struct store_session *session, const struct cell *cell,
                          struct arena *arena);
+    /* Visits the balances and totals in one shard as they were last seen, under its lock. */
+    void (*visit_ledger)(struct store *store, size_t shard_number, table_visit_fn *visit,
+                         void *context);
     /* Whether its owner takes a good part of the memory. */
     bool (*is_large_owner)(struct store *store, const struct label *label);
     /* For a session with no loop. Adds to `*count`, and returns why it failed, or NULL. */
@@ -98,6 +104,3 @@ static inline void store_submit(struct store_session *session, struct transactio
 }
 
 void store_flush(struct store_session *session);
-
-/* Visits the next few, for a session with no loop. Returns why it failed, or NULL. */
-const char *store_list(struct store_session *session, struct listing *listing);

@@ -285,7 +285,7 @@ struct state table_edit(struct table *table, const struct counter_key *key,
     if (added_bytes) {
         struct label own = is_found ? label_of(slot) : *label;
         usage_add(usage, label_traits(&own)->pool, remains - is_found, added_bytes);
-        usage_add_to_owner(usage, &own, added_bytes);
+        usage_attribute(usage, &own, added_bytes);
     }
     rewrite(slot, old_size, &whole);
     if (!remains) {
@@ -326,7 +326,7 @@ size_t table_remove(struct table *table, uint64_t steady_ms, const struct purge 
         int64_t cost = cost_bytes(bytes_of(slot).size);
         counters[label_traits(&label)->pool]--;
         bytes[label_traits(&label)->pool] -= cost;
-        usage_add_to_owner(usage, &label, -cost);
+        usage_attribute(usage, &label, -cost);
         if (label_traits(&label)->role == ROLE_RECEIPT && label_traits(&label)->has_owner)
             usage->lapsed_receipts++;
         free(outside_of(slot).bytes);

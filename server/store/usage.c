@@ -47,8 +47,11 @@ static _Atomic int64_t *bucket_of(const struct usage *usage, enum memory_pool po
                          [(is_wider ? owner : owner >> WIDER_OWNER_BITS) % OWNER_BUCKETS];
 }
 
-void usage_add_to_owner(struct usage *usage, const struct label *label, int64_t bytes)
+void usage_attribute(struct usage *usage, const struct label *label, int64_t bytes)
 {
+    enum store_area area = label_traits(label)->area;
+    if (area == AREA_LEDGER || area == AREA_EVENTS)
+        add(&usage->area_bytes[area], bytes);
     for (int is_wider = 0; is_wider < 2 && label_traits(label)->has_owner; is_wider++)
         add(bucket_of(usage, label_traits(label)->pool, label->owner, is_wider), bytes);
 }

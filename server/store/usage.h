@@ -12,6 +12,7 @@
 struct usage {
     _Atomic int64_t counters[POOL_COUNT];
     _Atomic int64_t bytes[POOL_COUNT];
+    _Atomic int64_t area_bytes[AREA_COUNT]; /* only of the ledger and the events */
     _Atomic uint64_t lapsed_receipts;
     uint64_t max_bytes;
     int64_t share_bytes[POOL_COUNT];
@@ -24,7 +25,8 @@ void usage_init(struct usage *usage, uint64_t max_bytes);
 void usage_free(struct usage *usage);
 
 void usage_add(struct usage *usage, enum memory_pool pool, int64_t counters, int64_t bytes);
-void usage_add_to_owner(struct usage *usage, const struct label *label, int64_t bytes);
+/* To its owner, and its area. */
+void usage_attribute(struct usage *usage, const struct label *label, int64_t bytes);
 
 uint64_t usage_total_bytes(const struct usage *usage);
 int64_t usage_owner_bytes(const struct usage *usage, const struct label *label);

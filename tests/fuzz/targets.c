@@ -189,7 +189,7 @@ static void use_state(void *arena, const struct counter_key *key, const struct l
 static void fuzz_journal(struct arena *arena, struct text input)
 {
     struct counters *counters = counters_create(INT64_MAX);
-    CHECK(record_replay(input, counters, NOW_MS) <= input.size);
+    CHECK(record_replay(input, (struct journaled){counters, counters}, NOW_MS) <= input.size);
     for (size_t i = 0; i < SHARD_COUNT; i++)
         shard_visit(&counters->shards[i], use_state, arena);
     counters_expire(counters, SHARD_COUNT, LAST_EXPIRY_MS);

@@ -18,12 +18,28 @@ static struct simulation simulation;
 static struct fleet fleets[REPLICAS];
 static struct store_session *sessions[REPLICAS];
 
+static void print_answer(struct arena *arena, const void *reply, const char *problem)
+{
+    struct buffer line = {.arena = arena};
+    if (problem)
+        rpc_write_error(&line, RPC_INVALID_ARGUMENT, problem);
+    else
+        json_encode(&line, reply);
+    puts(buffer_string(&line));
+}
+
 static void decide(struct arena *arena, const struct trace_step *step)
 {
     static size_t turn;
     struct store_session *own = simulation.decider.session;
     simulation.decider.session = sessions[turn++ % REPLICAS];
-    struct buffer line = {.arena = arena};
+    if (step->grant) {
+        Ration__V1__Granted granted;
+        const char *refusal = simulation_grant(&simulation, arena, step, &granted);
+        simulation.decider.session = own;
+        print_answer(arena, &granted, refusal);
+        return;
+    }
     const struct settlement *settlement =
         step->settlement ? simulation_settle(&simulation, arena, step) : NULL;
     const struct decision *decision =
@@ -32,11 +48,7 @@ static void decide(struct arena *arena, const struct trace_step *step)
     const char *problem = settlement                 ? settlement->problem
                           : decision->reply.degraded ? "degraded"
                                                      : decision->problem;
-    if (problem)
-        rpc_write_error(&line, RPC_INVALID_ARGUMENT, problem);
-    else
-        json_encode(&line, settlement ? (const void *)&settlement->reply : &decision->reply);
-    puts(buffer_string(&line));
+    print_answer(arena, settlement ? (const void *)&settlement->reply : &decision->reply, problem);
 }
 
 int main(int argc, char **argv)
@@ -49,6 +61,7 @@ int main(int argc, char **argv)
         !lines_open(&lines, argv[4], false))
         return 2;
     simulation_init(&simulation, policy_file_load(argv[3], false));
+    simulation.decider.keeps_no_history = false;
     for (size_t i = 0; i < REPLICAS; i++) {
         fleet_init(&fleets[i],
                    (struct fleet_settings){&target, 60000, .max_cache_bytes = INT64_MAX},

@@ -2,10 +2,11 @@
 """Run scenario files through `ration replay`:  run.py PATH/TO/ration FILE...
 
 A scenario has a name, a policy and steps. A step has `at` (seconds since 2027-01-01T00:00Z, or a time; the last
-value if left out) and either `policy` (a reload) or a call under consume, check, charge, refund or settle.
+value if left out) and either `policy` (a reload) or a call under consume, check, charge, refund, settle or grant.
 `times: N` repeats the call and `passes: K` says that exactly the first K are allowed. The other keys
 describe the last answer: outcome, status, wait_ms, remaining, exceeded, plans, headers (null: absent), body
-(members of its JSON), body_text, receipt (whether it has one), result, or `invalid: FIELD` for a malformed call.
+(members of its JSON), body_text, receipt (whether it has one), result, balance, repeated, or `invalid: FIELD` for a
+malformed call.
 """
 
 import json
@@ -20,7 +21,7 @@ from typing import Any
 import yaml
 
 ORIGIN_MS = 1_798_761_600_000
-RPCS = ("consume", "check", "charge", "refund", "settle")
+RPCS = ("consume", "check", "charge", "refund", "settle", "grant")
 STEP_KEYS = {
     *RPCS,
     "at",
@@ -39,6 +40,8 @@ STEP_KEYS = {
     "invalid",
     "receipt",
     "result",
+    "balance",
+    "repeated",
 }
 Json = dict[str, Any]
 
@@ -87,7 +90,7 @@ def comparisons(step: Json, answers: list[Json]) -> Iterator[tuple[str, Any, Any
         "outcome": last.get("outcome"),
         "status": last.get("status"),
         "receipt": bool(last.get("receipt")),
-        "result": last.get("result"),
+        **{key: last.get(key) for key in ("result", "balance", "repeated")},
         "wait_ms": last.get("retryAfterMs"),
         "body_text": last.get("body"),
         "remaining": {limit["name"]: limit.get("remaining") for limit in limits},

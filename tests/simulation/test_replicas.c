@@ -4,7 +4,6 @@
 
 #include "../unit/support.h"
 #include "base/memory.h"
-#include "store/named_record.h"
 
 #include <sodium.h>
 #include <stdlib.h>
@@ -403,131 +402,6 @@ SCENARIO(a_call_is_answered_before_its_deadline_or_dropped_if_it_is_cancelled, q
     arena_free(&patient->arena);
 }
 
-/* Counts up two named records, on different nodes of a cluster, with an event for each count. */
-struct tick {
-    struct inbox_item item;
-    struct transaction transaction;
-    struct cell cells[2];
-    struct arena arena;
-};
-
-static void apply_tick(struct transaction *transaction, struct instant now)
-{
-    (void)now;
-    struct tick *tick = CONTAINER_OF(transaction, struct tick, transaction);
-    for (size_t i = 0; i < 2; i++) {
-        uint64_t count = 0;
-        text_to_number(named_record_read(tick->cells[i].state).body, &count);
-        struct text body = text_of(arena_printf(&tick->arena, "%lu", count + 1));
-        tick->cells[i].edit =
-            named_record_write(&tick->arena, (struct named_record){text_of(holders[i]), body});
-        if (i == 0)
-            transaction_add_event(transaction, &tick->arena, &tick->cells[0], body);
-    }
-}
-
-static void end_tick(struct transaction *transaction)
-{
-    counts.in_flight--;
-    counts.admitted_total += !transaction->failure;
-    arena_free(&CONTAINER_OF(transaction, struct tick, transaction)->arena);
-}
-
-static void start_tick(struct inbox_item *item, struct decider *decider)
-{
-    store_submit(decider->session, &CONTAINER_OF(item, struct tick, item)->transaction);
-}
-
-#define TICKS 60
-
-struct listed {
-    uint64_t orders[TICKS + 1];
-    struct counter_key keys[TICKS];
-    size_t count;
-};
-
-static void note_event(void *context, const struct counter_key *key, struct state state)
-{
-    struct listed *listed = context;
-    uint64_t count;
-    assert_true(text_to_number(text_skip(state.bytes, EVENT_ORDER_BYTES), &count) &&
-                count <= TICKS && listed->count < TICKS);
-    listed->orders[count] = load_integer(state.bytes.data, EVENT_ORDER_BYTES);
-    listed->keys[listed->count++] = *key;
-}
-
-static void note_record(void *context, const struct counter_key *key, struct state state)
-{
-    struct named_record record = named_record_read(state);
-    assert_true(text_is(record.name, holders[key->bytes[0] > 0]) && text_is(record.body, "60"));
-    ((struct listed *)context)->count++;
-}
-
-static struct listed list_all(struct store_session *session, enum counter_class class)
-{
-    struct listed listed = {0};
-    for (struct listing listing = {class, class == COUNTER_EVENT ? note_event : note_record,
-                                   .context = &listed};
-         !listing.is_over;)
-        assert_null(store_list(session, &listing));
-    return listed;
-}
-
-static void remove_cell(struct transaction *transaction, struct instant now)
-{
-    (void)now;
-    transaction->cells->edit.is_made = true;
-}
-
-static struct tick *new_tick(void)
-{
-    struct arena arena = {0};
-    struct tick *tick = arena_alloc(&arena, sizeof *tick);
-    *tick = (struct tick){
-        {.start = start_tick},
-        {tick->cells, 2, apply_tick, .done = end_tick},
-        {{{{0}}, .label = {.class = COUNTER_RECORD}}, {{{15}}, .label = {.class = COUNTER_RECORD}}},
-        arena};
-    counts.in_flight++;
-    return tick;
-}
-
-static void assert_ticks_are_listed(struct store_session *session)
-{
-    assert_int_equal(list_all(session, COUNTER_RECORD).count, 2);
-    struct listed events = list_all(session, COUNTER_EVENT);
-    assert_int_equal(events.count, TICKS);
-    for (size_t i = 0; i < TICKS; i++) {
-        assert_true(events.orders[i] < events.orders[i + 1]);
-        struct transaction removal = {
-            &(struct cell){events.keys[i], .label = {.class = COUNTER_EVENT}}, 1,
-            .apply = remove_cell};
-        store_submit(session, &removal);
-        store_flush(session);
-    }
-    assert_int_equal(list_all(session, COUNTER_EVENT).count, 0);
-}
-
-SCENARIO(records_and_events_are_stored_together_and_listed_in_either_store, quotas, false)
-{
-    for (size_t i = 0; i < TICKS; i++) {
-        replica_send(any_replica(), &new_tick()->item);
-        start_tick(&new_tick()->item, &model.decider);
-        world_sleep(chance(MS));
-    }
-    decider_flush(&model.decider);
-    await_calm();
-    assert_int_equal(counts.admitted_total, 2 * TICKS);
-    assert_ticks_are_listed(model.decider.session);
-
-    struct store_session *session = store_open(&replicas[0].fleet.store, NULL);
-    assert_ticks_are_listed(session);
-    take_down(0, 10, "empty");
-    await_calm();
-    assert_int_equal(list_all(session, COUNTER_RECORD).count, 2);
-    store_close(session);
-}
-
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -542,7 +416,6 @@ int main(int argc, char **argv)
         cmocka_unit_test(what_valkey_loses_is_put_back_before_any_replica_decides_on_it),
         cmocka_unit_test(a_step_of_valkeys_clock_refills_only_that_time),
         cmocka_unit_test(a_call_is_answered_before_its_deadline_or_dropped_if_it_is_cancelled),
-        cmocka_unit_test(records_and_events_are_stored_together_and_listed_in_either_store),
     };
     setenv("CMOCKA_TEST_ABORT", "1", 1); /* no test can follow one whose threads are left behind */
     if (argc > 1)

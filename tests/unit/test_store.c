@@ -58,7 +58,9 @@ static void copy_counter(void *out, const struct counter_key *key, const struct 
 static void assert_replays_to(struct buffer *records, const struct model *models, uint64_t now_ms)
 {
     struct counters *counters = counters_create(INT64_MAX);
-    assert_int_equal(record_replay(buffer_text(records), counters, now_ms), records->size);
+    assert_int_equal(
+        record_replay(buffer_text(records), (struct journaled){.counters = counters}, now_ms),
+        records->size);
     counters_expire(counters, SHARD_COUNT, now_ms);
     assert_holds(counters, models);
     counters_free(counters);
@@ -108,7 +110,9 @@ TEST(each_class_is_replayed_into_its_own_area_whole_or_as_a_patch)
         record_write_change(&records, &key, &label, first, class == COUNTER_ANSWER ? 0 : 100,
                             second);
         struct counters *counters = counters_create(INT64_MAX);
-        assert_int_equal(record_replay(buffer_text(&records), counters, 1), records.size);
+        assert_int_equal(
+            record_replay(buffer_text(&records), (struct journaled){.counters = counters}, 1),
+            records.size);
         assert_true(state_equal(table_find(counters_table(counters, &key, class), &key), second));
         assert_int_equal(counters->usage.counters[class_traits[class].pool], 1);
         counters_free(counters);

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "fleet/accounts/merge.h"
+#include "fleet/counters/value.h"
 
 #include <unistd.h>
 
@@ -69,23 +70,44 @@ static const char *catch_up(struct account_sync *sync, struct blocking *valkey)
     return NULL;
 }
 
+static struct state value_of_event(struct arena *arena, const struct outbox_entry *event)
+{
+    struct buffer bytes = {.arena = arena};
+    buffer_add_integer(&bytes, event->order, EVENT_ORDER_BYTES);
+    buffer_add(&bytes, event->bytes);
+    return value_make(arena, (double)event->order,
+                      (struct state){buffer_text(&bytes), LAST_EXPIRY_MS}, LAST_EXPIRY_MS);
+}
+
 static const char *append(struct account_sync *sync, struct blocking *valkey, uint64_t token,
-                          const Changes *changes)
+                          const Changes *changes, struct outbox events)
 {
     struct arena arena = {0};
     struct request request = {HOME_LANE, .script = &sync->script};
     Ration__V1__Identity identity = RATION__V1__IDENTITY__INIT;
     identity.secret = to_wire((struct text){(const char *)sync->fleet->store.secret, SECRET_BYTES});
     identity.steady_shift_ms = sync->fleet->steady_shift_ms;
-    request_add_number(&request, 3);
+    request_add_number(&request, 4);
     request_add_key(&request, HOME_LANE, DIRECTORY_KEY);
     request_add_key(&request, HOME_LANE, LOCK);
     request_add_key(&request, HOME_LANE, ROSTER_KEY);
+    request_add_hash(&request, AREA_EVENTS * LANE_COUNT + HOME_LANE);
     request_add(&request, (struct text){(const char *)&token, token ? sizeof token : 0});
     request_add(&request, message_bytes(&arena, changes));
     request_add(&request, message_bytes(&arena, &identity));
-    arena_free(&arena);
+    const struct label label = {.class = COUNTER_EVENT};
+    for (size_t i = 0; i < events.count; i++) {
+        struct buffer head = {.arena = &arena};
+        value_write_head(&head, value_of_event(&arena, &events.items[i]), &label);
+        request_add(&request,
+                    (struct text){(const char *)&events.items[i].key, sizeof(struct counter_key)});
+        request_add(&request, buffer_text(&head));
+    }
     const redisReply *reply = blocking_call(valkey, &request);
+    for (size_t i = 0; reply && reply->integer && i < events.count; i++)
+        value_remember(sync->fleet, &(struct cell){events.items[i].key, .label = label},
+                       value_of_event(&arena, &events.items[i]));
+    arena_free(&arena);
     return !reply           ? valkey_problem(valkey->client)
            : reply->integer ? NULL
                             : "the writers' lock ran out";
@@ -159,8 +181,11 @@ static const char *append_change(struct account_sync *sync, struct change *chang
         MAX(sync->store.registry->last_row + 1, fleet_now(sync->fleet).wall_ms * VERSIONS_PER_MS);
     const Changes *changes =
         changes_of(change->arena, change->writes, change->write_count, version);
+    /* There are no more of them than versions, so each follows the last writer's. */
+    for (size_t i = 0; i < change->events.count; i++)
+        change->events.items[i].order = version + i;
     change_abandon(change);
-    const char *problem = append(sync, valkey, sync->lock_token, changes);
+    const char *problem = append(sync, valkey, sync->lock_token, changes, change->events);
     if (problem)
         return arena_printf(
             change->arena,
@@ -219,7 +244,7 @@ static const char *publish(struct account_sync *sync, struct blocking *valkey, u
             problem = error ? mdb_strerror(error) : "Valkey lost the directory again";
         pthread_mutex_unlock(&sync->store.registry->writing);
         if (!problem && changes.n_changes)
-            problem = append(sync, valkey, 0, &changes);
+            problem = append(sync, valkey, 0, &changes, (struct outbox){0});
         arena_free(&arena);
     } while (!problem && position);
     return problem;
@@ -244,7 +269,7 @@ static const char *compact(struct account_sync *sync, struct blocking *valkey)
         start = sync->position;
         reading = sync->reading;
         pthread_mutex_unlock(&sync->store.registry->writing);
-        problem = append(sync, valkey, token, &notice);
+        problem = append(sync, valkey, token, &notice, (struct outbox){0});
     }
     if (problem || !notice.starts_snapshot || (problem = publish(sync, valkey, reading, true)))
         return problem;

@@ -1,6 +1,7 @@
 -- Appends to the directory's stream, and gives up the writers' lock.
--- KEYS  the stream, the lock, and the roster
--- ARGV  the lock's token or '' if none is needed, the entry or '' if there is none, and the writer's identity
+-- KEYS  the stream, the lock, the roster, and the outbox of events
+-- ARGV  the lock's token or '' if none is needed, the entry or '' if there is none, the writer's identity,
+--       and a field and a value for each event
 -- Returns 0 if the lock has been lost, and then appends nothing.
 if ARGV[1] ~= '' and redis.call('GET', KEYS[2]) ~= ARGV[1] then return 0 end
 if ARGV[2] ~= '' then
@@ -13,6 +14,7 @@ if ARGV[2] ~= '' then
   redis.call('XADD', KEYS[1], '*', 'changes', ARGV[2])
   -- Each poll reads the last entry again, to see that it is still there, so that one is empty.
   redis.call('XADD', KEYS[1], '*', 'changes', '')
+  for i = 4, #ARGV, 2 do redis.call('HSET', KEYS[4], ARGV[i], ARGV[i + 1]) end
 end
 if ARGV[1] ~= '' then redis.call('DEL', KEYS[2]) end
 return 1

@@ -17,17 +17,6 @@ Changes *changes_of(struct arena *arena, const struct write *writes, size_t coun
     return message_clone(arena, &changes);
 }
 
-/* The record that the write would replace. False if there is none. */
-static bool find_old(const struct registry *registry, const struct write *write, struct write *old)
-{
-    *old = (struct write){.kind = write->kind};
-    if (write->key)
-        old->key = registry_find_key(registry, write->key->key.hash);
-    else
-        old->account = registry_find(registry, write->kind, write->account->account.name);
-    return old->key || old->account;
-}
-
 /* A key that comes before its holder is lost on whoever reads the changes from their start. */
 static bool follows_its_holder(const struct registry *registry, const struct write *write,
                                uint32_t mark)
@@ -69,7 +58,7 @@ static bool merge_write(struct registry *registry, struct arena *arena, struct w
     struct write old, joined;
     uint32_t earned = follows_its_holder(registry, write, mark) ? mark : 0;
     write_stamp(write)->mark = earned;
-    if (!find_old(registry, write, &old)) {
+    if (!registry_find_old(registry, write, &old)) {
         if (!registry_put(registry, write, 0))
             write_free(write);
         return false;
@@ -124,7 +113,7 @@ void changes_keep_unmarked(struct arena *arena, const struct registry *registry,
         if (!write_from_record(arena, changes->changes[i]->record, 0, &write))
             continue;
         struct write old;
-        if (find_old(registry, &write, &old) && write_stamp(&old)->mark != mark)
+        if (registry_find_old(registry, &write, &old) && write_stamp(&old)->mark != mark)
             changes->changes[kept++] = changes->changes[i];
         write_free(&write);
     }

@@ -7,13 +7,7 @@
 
 static bool take_state(struct text *rest, struct state *state)
 {
-    uint64_t size;
-    if (!take_varint64(rest, &state->expires_ms) || !take_varint64(rest, &size) ||
-        size > rest->size)
-        return false;
-    state->bytes = (struct text){rest->data, size};
-    *rest = text_skip(*rest, size);
-    return true;
+    return take_varint64(rest, &state->expires_ms) && take_sized(rest, &state->bytes);
 }
 
 /* Format 2 has these as varints. */
@@ -76,7 +70,7 @@ bool backlog_read(struct arena *arena, struct text bytes, struct backlog *backlo
     *backlog = (struct backlog){
         stored->algorithm ? algorithms[stored->algorithm - 1] : NULL,
         {stored->count, stored->period_ms, stored->capacity,
-         .calendar = (enum calendar_unit)stored->calendar},
+         .calendar = (enum calendar_unit)stored->calendar, .anchor_ms = stored->anchor_ms},
         stored->replica_count,
         read_state(stored->paid),
         read_state(stored->view),
@@ -114,6 +108,7 @@ struct edit backlog_write(struct arena *arena, const struct backlog *backlog, st
         .period_ms = rate->period_ms,
         .capacity = rate->capacity,
         .calendar = rate->calendar,
+        .anchor_ms = rate->anchor_ms,
         .paid = describe_state(arena, backlog->base),
         .view = describe_state(arena, backlog->view),
         .steady_ms = now.steady_ms,
@@ -136,8 +131,8 @@ struct edit backlog_write(struct arena *arena, const struct backlog *backlog, st
 static struct budget open_budget(struct arena *arena, const struct backlog *backlog,
                                  struct state state, struct instant now, struct edit *edit)
 {
-    struct budget budget = {&backlog->rate, now, state_at(state, now.steady_ms), .arena = arena,
-                            .edit = edit};
+    struct budget budget = {&backlog->rate, now,          state_at(state, now.steady_ms),
+                            .arena = arena, .edit = edit, .keeps_window = true};
     backlog->algorithm->open(&budget);
     return budget;
 }
@@ -193,10 +188,21 @@ void backlog_credit(struct arena *arena, struct backlog *backlog, int64_t amount
     *side = state_edited(arena, *side, &edit);
 }
 
+void backlog_credit_change(struct arena *arena, struct backlog *backlog, struct state before,
+                           struct state after, struct instant then)
+{
+    struct backlog change = *backlog;
+    change.base = before;
+    change.view = after;
+    struct edit edit = backlog_pay(arena, &change, backlog->base, 1, backlog_time(backlog, then));
+    backlog->base = state_edited(arena, backlog->base, &edit);
+}
+
 void backlog_rescale(struct arena *arena, struct backlog *backlog, unsigned replica_count,
                      struct instant now)
 {
-    if (!backlog->algorithm || backlog->replica_count == replica_count)
+    if (!backlog->algorithm || backlog->algorithm == &recorded_totals ||
+        backlog->replica_count == replica_count)
         return;
     int64_t owed = backlog_owed(arena, backlog, now);
     struct edit merged = backlog_is_amount(backlog)

@@ -42,6 +42,9 @@ int64_t backlog_owed(struct arena *arena, const struct backlog *backlog, struct 
 /* Notes that Valkey was charged `amount` at the time `then`. */
 void backlog_credit(struct arena *arena, struct backlog *backlog, int64_t amount,
                     struct instant then);
+/* The same for totals, whose charges are no one amount. */
+void backlog_credit_change(struct arena *arena, struct backlog *backlog, struct state before,
+                           struct state after, struct instant then);
 
 /* Keeps what it owes, for another number of replicas. */
 void backlog_rescale(struct arena *arena, struct backlog *backlog, unsigned replica_count,

@@ -9,7 +9,7 @@
 
 #define BYTES_PER_WEIGHT 512
 /* For a replica that still remembers it, and would put it back. */
-#define REMOVED_RECORD_KEPT_MS DAY_MS
+#define REMOVED_TOTALS_KEPT_MS DAY_MS
 
 static struct text name_of(const struct counter_key *key)
 {
@@ -55,7 +55,7 @@ static void join(struct batch *batch, struct entry *entry, const struct cell *ce
         *ARENA_PUSH(&batch->arena, batch->entries, batch->entry_count) = entry;
         batch->weight += 1 + entry->known.bytes.size / BYTES_PER_WEIGHT;
     }
-    if (cell->algorithm && cell->rate->count && !entry->cell.algorithm) {
+    if (cell->algorithm && algorithm_takes(cell->algorithm, cell->rate) && !entry->cell.algorithm) {
         entry->rate = *cell->rate;
         entry->rate.zone = zone_near(&batch->arena, cell->rate->zone, batch->now.wall_ms);
         entry->cell.algorithm = cell->algorithm;
@@ -102,6 +102,18 @@ static void add_event(struct batch *batch, struct entry *about, struct text byte
               &(struct edit){.tail = buffer_text(&event), .expires_ms = LAST_EXPIRY_MS});
 }
 
+static void note_change(struct batch *batch, struct pending *call, struct entry *entry,
+                        const struct edit *edit)
+{
+    struct totals_change *change = arena_alloc(&batch->arena, sizeof *change);
+    *change = (struct totals_change){
+        call->changes,
+        entry,
+        {arena_copy(&batch->arena, entry->state.bytes), entry->state.expires_ms},
+        .after = {arena_copy(&batch->arena, edit->tail), edit->expires_ms}};
+    *ARENA_PUSH(&batch->arena, batch->changes, batch->change_count) = call->changes = change;
+}
+
 static void run(struct batch *batch, struct pending *call, struct entry **entries)
 {
     struct transaction *transaction = call->transaction;
@@ -116,6 +128,7 @@ static void run(struct batch *batch, struct pending *call, struct entry **entrie
         cell->state = entries[i]->state;
     }
     transaction_apply(transaction, batch->now);
+    call->changes = NULL;
     for (size_t i = 0; i < transaction->count; i++) {
         const struct cell *cell = &transaction->cells[i];
         if (!cell->edit.is_made)
@@ -124,6 +137,8 @@ static void run(struct batch *batch, struct pending *call, struct entry **entrie
             entries[i]->first_editor = call;
         entries[i]->unanswered_charge += cell->charged;
         entries[i]->cell.label = cell->label;
+        if (cell->algorithm == &recorded_totals)
+            note_change(batch, call, entries[i], &cell->edit);
         make_edit(batch, entries[i], &cell->edit);
     }
     for (size_t i = 0; i < transaction->event_count; i++)
@@ -162,15 +177,23 @@ void batch_admit(struct batch *batch, struct fleet *fleet, struct pending *call)
     batch->weight++;
 }
 
+struct entry *batch_add_swap(struct batch *batch, const struct cell *cell, struct state known,
+                             struct state made, struct entry *beside)
+{
+    bool is_known = made.bytes.data == known.bytes.data;
+    known.bytes = arena_copy(&batch->arena, known.bytes);
+    made.bytes = is_known ? known.bytes : arena_copy(&batch->arena, made.bytes);
+    struct entry *entry = add_entry(batch, cell, known);
+    join(batch, entry, cell, beside ? beside : entry);
+    entry->made = made;
+    entry->has_lost_pages = true;
+    return entry;
+}
+
 void batch_add_known(struct batch *batch, const struct counter_key *key, const struct label *label,
                      struct state value)
 {
-    struct cell cell = {*key, .label = *label};
-    value.bytes = arena_copy(&batch->arena, value.bytes);
-    struct entry *entry = add_entry(batch, &cell, value);
-    join(batch, entry, &cell, entry);
-    entry->made = value;
-    entry->has_lost_pages = true;
+    batch_add_swap(batch, &(struct cell){*key, .label = *label}, value, value, NULL);
 }
 
 static struct state make_value(struct batch *batch, const struct entry *entry)
@@ -179,9 +202,8 @@ static struct state make_value(struct batch *batch, const struct entry *entry)
     uint64_t kept_until_ms = MAX(entry->known.expires_ms, entry->state.expires_ms);
     if (kept_until_ms <= now_ms)
         return (struct state){0};
-    enum cell_role role = cell_role(&entry->cell);
-    if (!entry->state.bytes.size && (role == ROLE_RECORD || role == ROLE_EVENT))
-        kept_until_ms = now_ms + (role == ROLE_RECORD ? REMOVED_RECORD_KEPT_MS : 0);
+    if (!entry->state.bytes.size && label_is_in_ledger(&entry->cell.label))
+        kept_until_ms = now_ms + REMOVED_TOTALS_KEPT_MS;
     return value_make(&batch->arena, entry->version, entry->state, kept_until_ms);
 }
 
@@ -231,6 +253,8 @@ void batch_release(struct pending *call, bool do_charges_stand)
     const struct transaction *transaction = call->transaction;
     for (size_t i = 0; do_charges_stand && i < transaction->count; i++)
         call->entries[i]->unanswered_charge -= transaction->cells[i].charged;
+    for (struct totals_change *change = call->changes; change; change = change->next)
+        change->stands = do_charges_stand;
     call->batch->calls[call->place] = NULL;
     call->batch = NULL;
 }
@@ -280,12 +304,17 @@ void batch_carry_over(struct batch *next, struct pending *call)
 struct surplus {
     int64_t amount;
     struct instant then;
+    const struct totals_change *change; /* in place of an amount */
 };
 
 static bool credit_surplus(void *context, struct arena *arena, struct backlog *backlog)
 {
     const struct surplus *surplus = context;
-    backlog_credit(arena, backlog, surplus->amount, surplus->then);
+    if (surplus->change)
+        backlog_credit_change(arena, backlog, surplus->change->before, surplus->change->after,
+                              surplus->then);
+    else
+        backlog_credit(arena, backlog, surplus->amount, surplus->then);
     return true;
 }
 
@@ -294,8 +323,15 @@ void batch_free(struct batch *batch, struct fallback *fallback)
     for (size_t i = 0; i < batch->entry_count; i++) {
         const struct entry *entry = batch->entries[i];
         if (entry->is_written && entry->unanswered_charge && entry->cell.algorithm)
-            fallback_change_backlog(fallback, &entry->cell, credit_surplus,
-                                    &(struct surplus){entry->unanswered_charge, batch->now});
+            fallback_change_backlog(
+                fallback, &entry->cell, credit_surplus,
+                &(struct surplus){entry->unanswered_charge, .then = batch->now});
+    }
+    for (size_t i = 0; i < batch->change_count; i++) {
+        const struct totals_change *change = batch->changes[i];
+        if (change->entry->is_written && !change->stands)
+            fallback_change_backlog(fallback, &change->entry->cell, credit_surplus,
+                                    &(struct surplus){0, batch->now, change});
     }
     arena_free(&batch->arena);
     free(batch);

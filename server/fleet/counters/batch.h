@@ -22,6 +22,7 @@ struct pending {
     struct batch *batch;    /* NULL unless it is in flight */
     size_t place;           /* among that one's calls */
     struct entry **entries; /* by cell */
+    struct totals_change *changes;
 
     bool was_tried;
     bool may_have_turn;
@@ -31,6 +32,15 @@ struct pending {
         struct state state;
     } * undos;
     struct arena arena;
+};
+
+/* What one call has done to a cell of totals. */
+struct totals_change {
+    struct totals_change *next; /* of the same call */
+    struct entry *entry;
+    struct state before;
+    struct state after;
+    bool stands; /* its call has been answered from this batch */
 };
 
 /* The pages of a value that a reading fetches. Those before them are taken to be as known. */
@@ -62,8 +72,9 @@ struct entry {
     bool is_written;
     struct entry *parent; /* towards its group's root; NULL until a call runs on it */
     struct group *group;
-    struct entry *next; /* in its group */
-    size_t part;        /* its group's place in its commit */
+    struct entry *next;              /* in its group */
+    size_t part;                     /* its group's place in its commit */
+    struct restoration *restoration; /* see restoration.h */
 };
 
 struct group {
@@ -101,6 +112,8 @@ struct batch {
     size_t entry_count;
     size_t weight; /* about a unit for each cell, and more for long ones */
     struct group *groups;
+    struct totals_change **changes;
+    size_t change_count;
 
     struct commit *commits;
     size_t unanswered_count;
@@ -113,6 +126,10 @@ void batch_admit(struct batch *batch, struct fleet *fleet, struct pending *call)
  */
 void batch_add_known(struct batch *batch, const struct counter_key *key, const struct label *label,
                      struct state value);
+/* Adds a value that is to be swapped from `known`, in one group with `beside` unless that is NULL.
+ * It copies the bytes. */
+struct entry *batch_add_swap(struct batch *batch, const struct cell *cell, struct state known,
+                             struct state made, struct entry *beside);
 /* After the last admission. */
 void batch_make_groups(struct batch *batch);
 

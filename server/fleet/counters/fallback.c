@@ -29,7 +29,7 @@ static struct backlog open_backlog(struct on_backlogs *on_backlogs, const struct
             (struct backlog){.replica_count = fleet->replica_count, .base = known, .view = known};
     }
     backlog.algorithm = cell->algorithm;
-    if (cell->algorithm && cell->rate->count)
+    if (cell->algorithm && algorithm_takes(cell->algorithm, cell->rate))
         backlog.rate = *cell->rate;
     return backlog;
 }

@@ -8,7 +8,7 @@ const char *listing_scan(struct listing *listing, struct blocking *valkey, uint6
 {
     struct request request = {.lane = (unsigned)listing->part};
     request_add(&request, TEXT("HSCAN"));
-    request_add_hash(&request, class_traits[listing->class].area * LANE_COUNT + request.lane);
+    request_add_hash(&request, AREA_EVENTS * LANE_COUNT + request.lane);
     request_add_number(&request, listing->cursor);
     request_add(&request, TEXT("COUNT"));
     request_add_number(&request, LISTED_AT_ONCE);
@@ -34,5 +34,21 @@ const char *listing_scan(struct listing *listing, struct blocking *valkey, uint6
     arena_free(&arena);
     listing->part += !listing->cursor;
     listing->is_over = listing->part == LANE_COUNT;
+    return NULL;
+}
+
+const char *listing_drop(struct blocking *valkey, const struct counter_key *keys, size_t count)
+{
+    for (size_t first = 0, end; first < count; first = end) {
+        struct request request = {.lane = value_lane(&keys[first])};
+        request_add(&request, TEXT("HDEL"));
+        request_add_hash(&request, AREA_EVENTS * LANE_COUNT + request.lane);
+        for (end = first;
+             end < count && end - first < LISTED_AT_ONCE && value_lane(&keys[end]) == request.lane;
+             end++)
+            request_add(&request, (struct text){(const char *)&keys[end], sizeof *keys});
+        if (!blocking_call(valkey, &request))
+            return valkey_problem(valkey->client);
+    }
     return NULL;
 }

@@ -1,6 +1,7 @@
 #include "fleet/counters/reconciler.h"
 
 #include "base/memory.h"
+#include "decide/recording.h"
 #include "fleet/counters/value.h"
 
 #define PAYMENTS_AT_ONCE 1000
@@ -39,6 +40,9 @@ static void pay(struct transaction *transaction, struct instant now)
     payment->cell.edit = backlog_pay(&payment->round->arena, &payment->backlog, payment->cell.state,
                                      payment->amount, now);
     payment->cell.charged = backlog_is_amount(&payment->backlog) ? payment->amount : 0;
+    if (payment->backlog.algorithm == &recorded_totals)
+        recording_announce(&(struct posting){transaction, &payment->round->arena, .now = now},
+                           &payment->cell);
 }
 
 static void add_payment(struct round *round, const struct counter_key *key,
@@ -105,6 +109,9 @@ static bool note_paid(void *context, struct arena *arena, struct backlog *backlo
     if (state_equal(backlog->base, payment->backlog.base) &&
         backlog->replica_count == payment->backlog.replica_count)
         backlog->base = payment->backlog.view;
+    else if (backlog->algorithm == &recorded_totals)
+        backlog_credit_change(arena, backlog, payment->backlog.base, payment->backlog.view,
+                              round->now);
     else
         backlog_credit(arena, backlog, payment->amount, round->now);
     return backlog_owed(arena, backlog, round->now) || is_in_grace(payment);

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/timestamp.h"
+#include "fleet/counters/restoration.h"
 #include "fleet/counters/value.h"
 
 #include <stdlib.h>
@@ -58,11 +59,20 @@ static void add_if_newer(void *context, const struct counter_key *key, const str
 {
     const struct restoring *restoring = context;
     unsigned index = partition_of(restoring->recovery->valkey->client, value_lane(key));
-    uint64_t until_ms = restoring->recovery->partitions[index].complete_until_ms;
+    const struct partition_recovery *own = &restoring->recovery->partitions[index];
+    uint64_t until_ms = own->complete_until_ms;
     bool is_newer = until_ms <= VERSION_LAG_MS ||
                     value_version(value) >= (double)((until_ms - VERSION_LAG_MS) * ORDERS_PER_MS);
-    if (restoring->partitions >> index & 1 && is_newer &&
-        value.expires_ms > restoring->batch->now.steady_ms)
+    struct instant now = restoring->batch->now;
+    if (!(restoring->partitions >> index & 1) || !is_newer || value.expires_ms <= now.steady_ms)
+        return;
+    bool is_from_before = !until_ms && label_is_in_ledger(label) &&
+                          value_version(value) < (double)(own->born_ms * ORDERS_PER_MS);
+    if (is_from_before && label->limit == COMPANION_TAG)
+        return;
+    if (is_from_before && now.wall_ms < own->born_ms + RESTORATION_MS)
+        restoration_add(restoring->batch, key, label, value, own->born_ms);
+    else
         batch_add_known(restoring->batch, key, label, value);
 }
 
@@ -88,7 +98,9 @@ static bool put_back(struct recovery *recovery, struct batch *batch)
             unsigned index = partition_of(recovery->valkey->client, value_lane(&entry->cell.key));
             is_taken &=
                 has_same_connection(recovery, index) && !recovery->fleet->partitions[index].is_full;
-            if (entry->group->is_blocked)
+            if (entry->restoration)
+                restoration_retry(blocked, entry);
+            else if (entry->group->is_blocked)
                 batch_add_known(blocked, &entry->cell.key, &entry->cell.label, entry->made);
         }
         batch_free(batch, NULL);
@@ -215,6 +227,7 @@ static bool take_reply(struct recovery *recovery, unsigned index, const redisRep
         !text_equal(found, (struct text){own->beacon, own->beacon_size})) {
         /* With no beacon there, only the roster can tell whose Valkey it is. */
         partition->is_away = !found.size && recovery->fleet->is_away;
+        own->born_ms = (uint64_t)reply_at(reply, 2)->integer;
         if (!partition->is_away)
             begin_recovery(recovery, index, found, roster);
         return !partition->is_away;
@@ -270,4 +283,20 @@ bool recovery_run(struct recovery *recovery, const struct roster *roster)
         freeReplyObject(replies[i]);
     }
     return is_busy;
+}
+
+bool recovery_note_migration(struct blocking *valkey)
+{
+    char born[VERSION_BYTES + EXPIRY_BYTES];
+    put_integer(put_double(born, 1), LAST_EXPIRY_MS, EXPIRY_BYTES);
+    for (unsigned i = 0; i < partition_count(valkey->client); i++) {
+        struct request request = {.lane = i};
+        request_add(&request, TEXT("HSET"));
+        request_add_hash(&request, i);
+        request_add(&request, TEXT("born"));
+        request_add(&request, (struct text){born, sizeof born});
+        if (!blocking_call(valkey, &request))
+            return false;
+    }
+    return true;
 }

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "fleet/counters/backlog.h"
 #include "fleet/counters/sweeper.h"
+#include "fleet/counters/value.h"
 
 static struct fleet *fleet_of(struct store *store)
 {
@@ -50,6 +51,10 @@ enum sharing room_sharing(struct store *store, const struct label *label)
     /* Valkey has to keep its version anyway, or a stale copy could be settled again. */
     if (label->class == COUNTER_CLOSED_RECEIPT)
         return SHARING_NONE;
+    /* It cannot forget those to make room. */
+    if (label->class == COUNTER_TOTALS &&
+        cache->area_bytes[AREA_LEDGER] >= (int64_t)cache->max_bytes)
+        return SHARING_ALL;
     if (label->class == COUNTER_HOLDERS_RECEIPT)
         return MAX(sharing, receipt_sharing(fleet, label));
     /* Holders are bounded by the directory, and so are the values of those that have only a few. */
@@ -79,6 +84,25 @@ bool room_knows(struct store_session *session, const struct cell *cell)
     bool is_there = room_peek(session, cell, &arena).bytes.size;
     arena_free(&arena);
     return is_there;
+}
+
+struct ledger_visit {
+    table_visit_fn *visit;
+    void *context;
+};
+
+static void visit_value(void *context, const struct counter_key *key, const struct label *label,
+                        struct state value)
+{
+    const struct ledger_visit *inner = context;
+    inner->visit(inner->context, key, label, value_open(value, 0));
+}
+
+void room_visit_ledger(struct store *store, size_t shard_number, table_visit_fn *visit,
+                       void *context)
+{
+    counters_visit(fleet_of(store)->cache, shard_number, AREA_LEDGER, visit_value,
+                   &(struct ledger_visit){visit, context});
 }
 
 bool room_is_large_owner(struct store *store, const struct label *label)

@@ -20,7 +20,7 @@
 #define POLL_NS NS_PER_MS
 #define LATE_REPLY_WAIT_NS (100ULL * NS_PER_MS)
 /* For a replica's own threads, and for the links to a small cluster. */
-#define TASK_DESCRIPTORS 56
+#define TASK_DESCRIPTORS 96
 #define LINKS_PER_SESSION 8
 
 struct fleet_session {
@@ -102,8 +102,7 @@ static bool has_role(const struct transaction *transaction, enum cell_role role)
 
 static bool can_fall_back(const struct transaction *transaction)
 {
-    return !transaction->needs_certainty && !has_role(transaction, ROLE_RECORD) &&
-           !has_role(transaction, ROLE_EVENT);
+    return !transaction->needs_certainty;
 }
 
 /* `partitions` are those to blame. */
@@ -373,11 +372,19 @@ static void flush(struct store_session *base)
         uv_run(session->loop.loop, UV_RUN_ONCE);
 }
 
-static const char *list(struct store_session *base, struct listing *listing)
+static const char *list_events(struct store_session *base, struct listing *listing)
 {
     struct fleet_session *session = own_session(base);
     assert(session->blocking);
     return listing_scan(listing, session->blocking, fleet_now(session->fleet).steady_ms);
+}
+
+static const char *drop_events(struct store_session *base, const struct counter_key *keys,
+                               size_t count)
+{
+    struct fleet_session *session = own_session(base);
+    assert(session->blocking);
+    return listing_drop(session->blocking, keys, count);
 }
 
 static const char *purge_counters(struct store_session *base, const struct purge *purge,
@@ -459,9 +466,9 @@ static void close_session(struct store_session *base)
 struct store *fleet_store(struct fleet *fleet)
 {
     static const struct store_methods methods = {
-        open_session, close_session,       submit,        flush,
-        list,         room_describe,       room_sharing,  room_knows,
-        room_peek,    room_is_large_owner, purge_counters};
+        open_session,      close_session,       submit,        flush,      list_events,
+        drop_events,       room_describe,       room_sharing,  room_knows, room_peek,
+        room_visit_ledger, room_is_large_owner, purge_counters};
     fleet->store.methods = &methods;
     fleet->store.is_remote = true;
     fleet->store.own_descriptors = TASK_DESCRIPTORS;

@@ -71,7 +71,7 @@ struct state value_make(struct arena *arena, double version, struct state cell,
 size_t value_page_count(struct state value, enum counter_class class)
 {
     if (value.bytes.size <= MAX_UNPAGED_BYTES || class_traits[class].role != ROLE_COUNTER ||
-        value_version(value) < FIRST_VERSION)
+        class_traits[class].area == AREA_LEDGER || value_version(value) < FIRST_VERSION)
         return 0;
     size_t size = cell_bytes(value, &(uint64_t){0}).size;
     return size > MAX_UNPAGED_BYTES ? (size - 1) / PAGE_BYTES : 0;
@@ -150,18 +150,30 @@ static bool can_remember_more(const struct usage *usage, const struct label *lab
 
 void value_remember(struct fleet *fleet, const struct cell *cell, struct state value)
 {
-    if (cell_role(cell) == ROLE_EVENT)
-        return;
+    bool is_kept = label_is_in_ledger(&cell->label) || cell_role(cell) == ROLE_EVENT;
     struct counters *cache = fleet->cache;
     struct shard *shard = counters_shard(cache, &cell->key);
     struct table *table = counters_table(cache, &cell->key, cell->label.class);
     pthread_mutex_lock(&shard->lock);
     struct state old = table_find(table, &cell->key);
     bool has_room =
-        can_remember_more(&cache->usage, &cell->label) ||
+        is_kept || can_remember_more(&cache->usage, &cell->label) ||
         (value.bytes.size <= old.bytes.size && cell->label.class != COUNTER_CLOSED_RECEIPT);
     struct edit edit = {.tail = has_room ? value.bytes : TEXT(""), .expires_ms = value.expires_ms};
-    if (value_version(value) > value_version(old))
+    if (value_version(value) > value_version(old)) {
         table_edit(table, &cell->key, &cell->label, &edit, &cache->usage);
+        if (is_kept)
+            local_store_keep_copy(fleet->local, &cell->key, &cell->label, value);
+    }
+    pthread_mutex_unlock(&shard->lock);
+}
+
+void value_forget_event(struct fleet *fleet, const struct counter_key *key)
+{
+    const struct label label = {.class = COUNTER_EVENT};
+    struct shard *shard = counters_shard(fleet->cache, key);
+    pthread_mutex_lock(&shard->lock);
+    table_edit(&shard->tables[AREA_EVENTS], key, &label, &(struct edit){0}, &fleet->cache->usage);
+    local_store_keep_copy(fleet->local, key, &label, (struct state){0});
     pthread_mutex_unlock(&shard->lock);
 }

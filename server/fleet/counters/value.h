@@ -52,5 +52,8 @@ bool value_read_head(struct text bytes, struct value_head *head);
 bool value_assemble(struct arena *arena, const struct value_head *head, struct text pages,
                     struct state *value);
 
-/* Keeps it as the last one known, if it is that and there is room. Any thread. */
+/* Keeps it as the last one known, if it is that and there is room. The ledger and the events always
+ * have room, and are kept on disk too. Any thread. */
 void value_remember(struct fleet *fleet, const struct cell *cell, struct state value);
+/* Once the archive has it. */
+void value_forget_event(struct fleet *fleet, const struct counter_key *key);

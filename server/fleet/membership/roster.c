@@ -265,6 +265,7 @@ bool roster_beat(struct roster *roster, struct blocking *valkey, const Ration__V
     request_add(&request, self ? write_heartbeat(roster, &arena, self) : TEXT(""));
     request_add_number(&request, roster->has_accounts);
     request_add_number(&request, roster->last_beat_ms);
+    request_add_number(&request, roster->last_beat_ms ? 0 : roster->last_ledger_ms);
     int64_t asked_ns = clock_boot_ns();
     const redisReply *reply = blocking_call(valkey, &request);
     if (reply)

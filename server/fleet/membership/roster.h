@@ -23,7 +23,9 @@ struct roster {
     _Atomic(Ration__V1__Identity *) identity;
     _Atomic uint64_t saved_hash;
     int64_t saved_lead_ms;
-    bool has_accounts;     /* set by the caller; they may not be merged into another fleet's */
+    bool has_accounts; /* set by the caller; they may not be merged into another fleet's */
+    uint64_t
+        last_ledger_ms;    /* likewise: when the newest balance or total on its disk was written */
     const char *refusal;   /* why the last heartbeat that was answered did not let it join */
     uint64_t last_beat_ms; /* in Valkey's time; 0 until one has */
     _Atomic unsigned old_replica_count;

@@ -1,7 +1,7 @@
 -- A replica's heartbeat.
 -- KEYS  the roster: a hash of the fleet's identity, and of each replica's last heartbeat; the directory
 -- ARGV  the identity to set if there is none, the replica's field, its description or '' to leave, 1 if it
---       has stored accounts, and the time in ms of its last heartbeat or 0
+--       has stored accounts, the time in ms of its last heartbeat or 0, and that of its last balance or total or 0
 -- Returns 'old' or 'foreign' if the replica may not join. Else TIME's reply, the identity, 1 if there was
 -- none, how many replicas of 0.1.0 are live, and each replica's field with its description, or '' if it has
 -- fallen silent.
@@ -26,12 +26,18 @@ for i = 1, #fields, 2 do
 end
 if old_count > 0 and not settings.format then return 'old' end
 
+-- Balances and totals are named under the identity. A fleet that is a day old, or has accounts, is another one.
+local founded_ms, last_ledger_ms = tonumber(settings.founded or 0), tonumber(ARGV[6])
+local function has_older_ledger()
+  return last_ledger_ms > 0 and founded_ms >= math.max(last_ledger_ms, (now - 86400) * 1000) and call('XLEN', KEYS[2]) == 0
+end
+
 call('HDEL', roster, '') -- after this, a full Valkey lets the script write
 local was_empty = not settings.identity
 local is_other = not was_empty and settings.identity ~= identity
 if was_empty then
   call('HSET', roster, 'identity', identity, 'founded', last_beat_ms > 0 and 0 or math.floor(now * 1000))
-elseif is_other and last_beat_ms > 0 and tonumber(settings.founded or 0) >= last_beat_ms then
+elseif is_other and (last_beat_ms > 0 and founded_ms >= last_beat_ms or has_older_ledger()) then
   -- Valkey was emptied under this replica, and a new one found it first. That one takes this identity.
   call('HSET', roster, 'identity', identity, 'former', settings.identity, 'founded', 0)
 elseif is_other and ARGV[4] == '1' and settings.former ~= identity then

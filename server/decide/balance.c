@@ -1,0 +1,143 @@
+#include "decide/balance.h"
+
+#include "base/memory.h"
+#include "decide/apply.h"
+#include "decide/subject.h"
+
+static const struct rate no_rate;
+
+struct cell balance_cell(const struct store *store, struct text name)
+{
+    return (struct cell){
+        store_key(store, name), {.class = COUNTER_BALANCE}, &prepaid, .rate = &no_rate};
+}
+
+static void make_cell(struct decider *decider, struct match *match, enum account_kind kind,
+                      struct text account, struct cell *cell)
+{
+    decider->subject.size = 0;
+    balance_name_write(&decider->subject, match->limit->identity, kind, account);
+    *cell = balance_cell(decider->session->store, buffer_text(&decider->subject));
+    match->meter->credit =
+        directory_find_credit(decider->directory, buffer_text(&decider->subject));
+}
+
+void balance_make_cell(const struct decision *decision, struct match *match, struct cell *cell)
+{
+    const struct caller *caller = &decision->caller;
+    bool is_orgs = match->limit->scope == SCOPE_ORG && caller->org.size;
+    make_cell(decision->decider, match, is_orgs ? ACCOUNT_ORG : ACCOUNT_HOLDER,
+              is_orgs ? caller->org : caller->holder, cell);
+}
+
+static uint64_t available(const struct match *match)
+{
+    return (uint64_t)MAX(prepaid_balance(&match->budget), 0);
+}
+
+void balance_judge(struct match *match)
+{
+    struct balance *balance = &match->budget.balance;
+    const struct credit *credit = &match->meter->credit;
+    if (credit->grant_count && credit->grant_count >= balance->credit.grant_count) {
+        /* Taking credit away is a fall like any other. */
+        balance->unseen += (uint64_t)MAX(balance->credit.granted - credit->granted, 0);
+        balance->credit = *credit;
+    }
+    bool is_short = !match->limit->pays_only_overage && MAX(match->cost, 1) > available(match);
+    match->verdict = is_short ? VERDICT_OUT_OF_CREDIT : VERDICT_FITS;
+}
+
+void balance_finish(const struct posting *posting, struct match *match)
+{
+    struct budget *budget = &match->budget;
+    struct cell *cell = match->cell;
+    if (!cell->edit.is_made)
+        return;
+    if (!cell->state.bytes.size)
+        posting_add_row(posting, cell,
+                        &(LedgerRow){.subject = to_wire(meter_subject(match)),
+                                     .identity = match->limit->identity});
+    if (posting->transaction->doubt.cause)
+        return;
+    int64_t now = prepaid_balance(budget), before = now + (int64_t)budget->balance.unseen;
+    budget->balance.unseen = 0;
+    prepaid_save(budget);
+    const struct amounts *thresholds = &match->limit->thresholds;
+    for (size_t i = thresholds->count; i-- > 0 && !match->limit->is_shadow;) {
+        if (before <= (int64_t)thresholds->items[i] || now > (int64_t)thresholds->items[i])
+            continue;
+        Event *event = meter_new_event(posting, match, "credits.low");
+        SET_OPTIONAL(event, threshold, thresholds->items[i]);
+        SET_OPTIONAL(event, balance, now);
+        posting_add_event(posting, cell, event);
+    }
+}
+
+static struct match *payer_of(const struct match *match)
+{
+    return match->meter ? match->meter->payer : NULL;
+}
+
+static uint64_t room_of(const struct match *match)
+{
+    return match->rate.count - MIN(match->rate.count, match->budget.used);
+}
+
+void overages_split(struct match *matches, size_t count, unsigned factor)
+{
+    for (struct match *match = matches; match < matches + count; match++)
+        if (payer_of(match))
+            payer_of(match)->cost = 0;
+    for (struct match *match = matches; match < matches + count; match++) {
+        struct match *payer = payer_of(match);
+        if (payer)
+            payer->cost =
+                MAX(payer->cost,
+                    match->cost - MIN(match->cost, (room_of(match) + factor - 1) / factor));
+    }
+    for (struct match *match = matches; match < matches + count; match++)
+        if (payer_of(match))
+            match->meter->paid = MIN(match->cost, payer_of(match)->cost);
+}
+
+void overages_judge(struct match *matches, size_t count)
+{
+    for (struct match *match = matches; match < matches + count; match++) {
+        struct match *payer = payer_of(match);
+        if (payer && MAX(match->cost, 1) > room_of(match) + available(payer))
+            match->verdict = payer->verdict = VERDICT_OUT_OF_CREDIT;
+    }
+}
+
+static void update(struct transaction *transaction, struct instant now)
+{
+    struct balance_update *own = CONTAINER_OF(transaction, struct balance_update, transaction);
+    struct posting posting = {transaction, own->arena, now, own->keeps_no_history};
+    struct match *match = &own->match;
+    match_open(&posting, match);
+    struct credit stored = match->budget.balance.credit;
+    balance_judge(match);
+    if (memcmp(&stored, &match->budget.balance.credit, sizeof stored) != 0)
+        prepaid_save(&match->budget);
+    balance_finish(&posting, match);
+    own->balance = prepaid_balance(&match->budget);
+}
+
+struct balance_update *balance_update_start(struct decider *decider, struct arena *arena,
+                                            const struct limit *limit, const Credit *credit)
+{
+    enum account_kind kind = credit->org.len ? ACCOUNT_ORG : ACCOUNT_HOLDER;
+    struct text account = from_wire(credit->org.len ? credit->org : credit->holder);
+    struct balance_update *own = arena_alloc(arena, sizeof *own);
+    *own = (struct balance_update){
+        .transaction = {&own->cell, 1, .apply = update},
+        .match = {limit, .meter = &own->meter, .cell = &own->cell},
+        .meter = {.subject = subject_of_account(arena, limit, kind, account)},
+        .arena = arena,
+        .keeps_no_history = decider->keeps_no_history,
+    };
+    make_cell(decider, &own->match, kind, account, &own->cell);
+    store_submit(decider->session, &own->transaction);
+    return own;
+}
