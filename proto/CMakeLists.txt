@@ -6,7 +6,7 @@ set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 set(served ration/v1/ration.proto envoy/ratelimit.proto envoy/auth.proto grpc/health.proto
            grpc/reflection.proto)
 
-foreach(proto IN LISTS served ITEMS ration/v1/admin.proto archive.proto fleet.proto)
+foreach(proto IN LISTS served ITEMS ration/v1/admin.proto archive.proto fleet.proto otlp.proto)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${proto})
   file(READ ${proto} text)
   string(REGEX REPLACE "map<string, ([A-Za-z0-9]+)> ([a-z_]+) ="

@@ -87,3 +87,24 @@ tests:
     promql_expr_test:
       - {eval_time: 19m, expr: 'count(ALERTS{alertname="RationOverloaded",alertstate="firing"})'}
       - {eval_time: 45m, expr: 'count(ALERTS{alertname="RationOverloaded",alertstate="firing"})', exp_samples: [value: 1]}
+
+  - interval: 1m
+    input_series:
+      - {series: 'ration_webhook_delay_seconds', values: 0x19 60+60x30}
+    promql_expr_test:
+      - {eval_time: 19m, expr: 'count(ALERTS{alertname="RationWebhookBehind",alertstate="firing"})'}
+      - {eval_time: 45m, expr: 'count(ALERTS{alertname="RationWebhookBehind",alertstate="firing"})', exp_samples: [value: 1]}
+
+  - interval: 1m
+    input_series:
+      - {series: 'ration_unrecordable_calls_total', values: 0x19 5+5x30}
+    promql_expr_test:
+      - {eval_time: 19m, expr: 'count(ALERTS{alertname="RationCannotRecord",alertstate="firing"})'}
+      - {eval_time: 45m, expr: 'count(ALERTS{alertname="RationCannotRecord",alertstate="firing"})', exp_samples: [value: 1]}
+
+  - interval: 1m
+    input_series:
+      - {series: 'ration_dropped_spans_total', values: 0x19 5+5x30}
+    promql_expr_test:
+      - {eval_time: 19m, expr: 'count(ALERTS{alertname="RationSpansDropped",alertstate="firing"})'}
+      - {eval_time: 45m, expr: 'count(ALERTS{alertname="RationSpansDropped",alertstate="firing"})', exp_samples: [value: 1]}

@@ -84,3 +84,22 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Calls keep naming a plan or unit that the policy lacks, or settle nothing. The log names them.
+
+      - alert: RationWebhookBehind
+        expr: ration_webhook_delay_seconds > 300
+        labels: {severity: warning}
+        annotations:
+          summary: Events have waited over five minutes for the webhook's receiver. `ration status` says why.
+
+      - alert: RationCannotRecord
+        expr: increase(ration_unrecordable_calls_total[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Calls are refused because there is no memory to record them. Raise --max-memory.
+
+      - alert: RationSpansDropped
+        expr: rate(ration_dropped_spans_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The trace collector is away or too slow, so spans are dropped.

@@ -9,9 +9,11 @@
 #include "manage/support.h"
 #include "manage/transfer.h"
 #include "manage/view.h"
+#include "policy/rate_text.h"
 #include "wire/field.h"
 
 #define KEY_PREFIX "rk_"
+#define SHOWN_KEY_BYTES 7
 
 /* False if it failed the RPC. */
 static bool begin(struct rpc *rpc, struct change *change)
@@ -167,6 +169,50 @@ static Key *write_key(struct rpc *rpc,
     return stored;
 }
 
+/* Sets the hash and the prefix of `key`. */
+static Ration__V1__CreatedKey generate_key(struct arena *arena, Key *key)
+{
+    Ration__V1__CreatedKey created = RATION__V1__CREATED_KEY__INIT;
+    created.api_key =
+        to_wire(text_of(arena_printf(arena, KEY_PREFIX "%s", token_generate(arena).data)));
+    unsigned char hash[KEY_HASH_BYTES];
+    key_hash_compute(from_wire(created.api_key), hash);
+    key->hash = to_wire(key_hash_format(arena, hash));
+    key->prefix = (ProtobufCBinaryData){SHOWN_KEY_BYTES, created.api_key.data};
+    return created;
+}
+
+void admin_rotate_key(struct rpc *rpc)
+{
+    const Ration__V1__KeyRotation *request = rpc->request;
+    struct text grace = from_wire(request->grace);
+    uint64_t grace_ms = 0;
+    if (!text_is(grace, "0") && !text_is(grace, "0s") &&
+        length_parse(&rpc->arena, grace, &grace_ms)) {
+        rpc_fail(rpc, RPC_INVALID_ARGUMENT,
+                 "grace: say how long the old key goes on working, such as 24h, or 0");
+        return;
+    }
+    Key key = {.holder = request->holder, .id = request->id};
+    Ration__V1__CreatedKey created = generate_key(&rpc->arena, &key);
+    struct change change;
+    if (begin(rpc, &change) &&
+        end(rpc, &change, change_rotate_key(&change, &key, grace_ms, &created.key)))
+        rpc_reply(rpc, &created);
+}
+
+void admin_list_keys(struct rpc *rpc)
+{
+    const Ration__V1__AccountName *request = rpc->request;
+    const Account *holder = view_of(rpc, request->name)->account;
+    if (!holder)
+        rpc_fail(rpc, RPC_NOT_FOUND, "there is no holder %s",
+                 quoted(&rpc->arena, from_wire(request->name)));
+    else if (admin_add_last_uses(rpc, holder))
+        rpc_reply(rpc, &(Ration__V1__KeyList){PROTOBUF_C_MESSAGE_INIT(&DESCRIPTOR_OF(key_list)),
+                                              holder->n_keys, holder->keys});
+}
+
 void admin_create_key(struct rpc *rpc)
 {
     Key *key = rpc->request;
@@ -174,12 +220,7 @@ void admin_create_key(struct rpc *rpc)
         rpc_fail(rpc, RPC_INVALID_ARGUMENT, "hash: CreateKey makes its own; RegisterKey takes one");
         return;
     }
-    Ration__V1__CreatedKey created = RATION__V1__CREATED_KEY__INIT;
-    created.api_key = to_wire(
-        text_of(arena_printf(&rpc->arena, KEY_PREFIX "%s", token_generate(&rpc->arena).data)));
-    unsigned char hash[KEY_HASH_BYTES];
-    key_hash_compute(from_wire(created.api_key), hash);
-    key->hash = to_wire(key_hash_format(&rpc->arena, hash));
+    Ration__V1__CreatedKey created = generate_key(&rpc->arena, key);
     created.key = write_key(rpc, change_set_key);
     if (created.key)
         rpc_reply(rpc, &created);

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/timestamp.h"
 #include "observe/cause.h"
+#include "wire/field.h"
 
 #define USUAL_TOP_COUNT 20
 #define BIT(kind) (1U << (kind))
@@ -14,6 +15,13 @@ struct row_list {
     struct arena *arena;
     const Request *request;
     Ration__V1__Activity reply;
+    struct map members;
+};
+
+struct member {
+    struct text holder;
+    Ration__V1__Member sums;
+    int64_t most_spent;
 };
 
 /* A caller's refusals in all, or by one cause. */
@@ -47,6 +55,13 @@ static bool scans(struct rpc *rpc, const struct history_query *query)
            !admin_fails_on_disk(rpc, activity_scan(rpc->engine->service->activity, query));
 }
 
+static ActivityRow *shown_row(struct arena *arena, const ActivityRow *row)
+{
+    ActivityRow *shown = message_clone(arena, row);
+    shown->has_known_key_case = RATION__V1__ACTIVITY_ROW__HAS_KNOWN_KEY__NOT_SET;
+    return shown;
+}
+
 static bool list_row(void *context, const ActivityRow *row)
 {
     struct row_list *listing = context;
@@ -56,9 +71,110 @@ static bool list_row(void *context, const ActivityRow *row)
         return true;
     reply->truncated = reply->n_rows == MAX_ACTIVITY_ROWS;
     if (!reply->truncated)
-        *ARENA_PUSH(listing->arena, reply->rows, reply->n_rows) =
-            message_clone(listing->arena, row);
+        *ARENA_PUSH(listing->arena, reply->rows, reply->n_rows) = shown_row(listing->arena, row);
     return !reply->truncated;
+}
+
+static void add_spent(struct arena *arena, struct member *member, const ActivityRow *row)
+{
+    Ration__V1__Member *sums = &member->sums;
+    size_t place = 0;
+    while (place < sums->n_spent &&
+           !text_equal(entry_key(sums->spent[place]), from_wire(row->cause)))
+        place++;
+    if (place == sums->n_spent) {
+        MESSAGE_ADD(arena, sums, spent, DESCRIPTOR_OF(member__spent_entry));
+        sums->spent[place]->key = to_wire(arena_copy(arena, from_wire(row->cause)));
+    }
+    sums->spent[place]->value += row->spent;
+    member->most_spent = sums->spent[0]->value;
+    for (size_t i = 1; i < sums->n_spent; i++)
+        member->most_spent = MAX(member->most_spent, sums->spent[i]->value);
+}
+
+/* The sums go on past the last row that is listed. */
+static bool list_members_row(void *context, const ActivityRow *row)
+{
+    struct row_list *listing = context;
+    struct member *member =
+        row->others ? NULL : map_find(&listing->members, from_wire(row->holder));
+    if (!member && !row->others && listing->members.count < MAX_RANKED_ROWS) {
+        member = ARENA_NEW(listing->arena, struct member, 1);
+        member->holder = arena_copy(listing->arena, from_wire(row->holder));
+        member->sums = (Ration__V1__Member){PROTOBUF_C_MESSAGE_INIT(&DESCRIPTOR_OF(member)),
+                                            .holder = to_wire(member->holder)};
+        map_put(&listing->members, member);
+    }
+    if (member) {
+        member->sums.allowed += row->allowed;
+        member->sums.refused += row->refused;
+    }
+    if (!row->has_spent_case)
+        list_row(listing, row);
+    else if (member)
+        add_spent(listing->arena, member, row);
+    return true;
+}
+
+static int compare_members(const void *left, const void *right)
+{
+    const struct member *a = *(const struct member *const *)left,
+                        *b = *(const struct member *const *)right;
+    if (a->most_spent != b->most_spent)
+        return a->most_spent < b->most_spent ? 1 : -1;
+    return a->sums.allowed != b->sums.allowed ? (a->sums.allowed < b->sums.allowed ? 1 : -1)
+                                              : text_compare(a->holder, b->holder);
+}
+
+static const Ration__V1__Activity *with_members(struct row_list *listing)
+{
+    struct member **members =
+        (struct member **)map_sorted(&listing->members, listing->arena, compare_members);
+    for (size_t i = 0; i < MIN(listing->members.count, MAX_TOP_COUNT); i++)
+        *ARENA_PUSH(listing->arena, listing->reply.members, listing->reply.n_members) =
+            &members[i]->sums;
+    return &listing->reply;
+}
+
+struct key_use {
+    struct text id;
+    uint64_t time_ms;
+};
+
+static bool note_key_use(void *uses, const ActivityRow *row)
+{
+    struct key_use *use = row->known_key ? map_find(uses, from_wire(row->key_id)) : NULL;
+    if (use)
+        use->time_ms = MAX(use->time_ms, row->at_ms + row->last_call_ms);
+    return true;
+}
+
+bool admin_add_last_uses(struct rpc *rpc, const Account *holder)
+{
+    struct map by_id = {.arena = &rpc->arena};
+    struct key_use *uses = ARENA_NEW(&rpc->arena, struct key_use, holder->n_keys);
+    for (size_t i = 0; i < holder->n_keys; i++) {
+        uses[i].id = from_wire(holder->keys[i]->id);
+        map_put(&by_id, &uses[i]);
+    }
+    if (!scans(rpc, &(struct history_query){
+                        0, admin_wall_ms(rpc), BIT(ROW_HOLDER_ALLOWED) | BIT(ROW_HOLDER_REFUSED),
+                        from_wire(holder->name), .visit = note_key_use, .context = &by_id}))
+        return false;
+    for (size_t i = 0; i < holder->n_keys; i++) {
+        Key *key = holder->keys[i];
+        uint64_t time_ms = 0, created_ms = 0;
+        if (admin_fails_on_disk(rpc, activity_read_last_use(rpc->engine->service->activity,
+                                                            from_wire(holder->name), uses[i].id,
+                                                            &time_ms)))
+            return false;
+        time_ms = MAX(time_ms, ((struct key_use *)map_find(&by_id, uses[i].id))->time_ms);
+        /* An earlier use was that of another key with its id. */
+        timestamp_parse(from_wire(key->created), &created_ms);
+        if (time_ms && time_ms >= created_ms)
+            key->last_used = to_wire(timestamp_format(&rpc->arena, time_ms));
+    }
+    return true;
 }
 
 /* As activity keeps it, whichever way it is written. */
@@ -76,7 +192,8 @@ static struct text counted_address(struct rpc *rpc, struct text given)
 void admin_get_activity(struct rpc *rpc)
 {
     const Request *request = rpc->request;
-    struct row_list listing = {&rpc->arena, request, RATION__V1__ACTIVITY__INIT};
+    struct row_list listing = {
+        &rpc->arena, request, RATION__V1__ACTIVITY__INIT, {.arena = &rpc->arena}};
     struct history_query query =
         query_of(rpc, request->request_id.len ? MAX_ACTIVITY_DAYS * DAY_MS : HOUR_MS);
     query.visit = list_row;
@@ -88,9 +205,14 @@ void admin_get_activity(struct rpc *rpc)
     } else if (request->holder.len) {
         query.name = from_wire(request->holder);
         query.kinds = BIT(ROW_HOLDER_ALLOWED) | BIT(ROW_HOLDER_REFUSED) | BIT(ROW_OTHERS);
+    } else if (request->org.len) {
+        query.name = from_wire(request->org);
+        query.kinds = BIT(ROW_ORG_CALLS) | BIT(ROW_ORG_SPENT) | BIT(ROW_OTHERS);
+        query.visit = list_members_row;
     } else if (request->ip.len) {
         query.name = counted_address(rpc, from_wire(request->ip));
-        query.kinds = BIT(ROW_IP_ALLOWED) | BIT(ROW_IP_REFUSED) | BIT(ROW_OTHERS);
+        query.kinds = BIT(ROW_IP_ALLOWED) | BIT(ROW_IP_REFUSED) | BIT(ROW_IP_HOLDER_REFUSED) |
+                      BIT(ROW_OTHERS);
     }
     if (request->key_id.len && !request->holder.len)
         rpc_fail(rpc, RPC_INVALID_ARGUMENT, "key_id: give its holder too");
@@ -98,7 +220,7 @@ void admin_get_activity(struct rpc *rpc)
         rpc_fail(rpc, RPC_INVALID_ARGUMENT, "ip: %s is not an IP address",
                  quoted(&rpc->arena, from_wire(request->ip)));
     else if (scans(rpc, &query))
-        rpc_reply(rpc, &listing.reply);
+        rpc_reply(rpc, with_members(&listing));
 }
 
 static struct ranked *find_ranked(struct ranking *ranking, struct map *map)
@@ -134,7 +256,7 @@ static bool rank_row(void *context, const ActivityRow *row)
     if (by_cause > caller->refused_by_cause) {
         caller->refused_by_cause = by_cause;
         if (!caller->row || !text_equal(from_wire(caller->row->cause), from_wire(row->cause)))
-            caller->row = message_clone(ranking->arena, row);
+            caller->row = shown_row(ranking->arena, row);
     }
     caller->row->at_ms = row->at_ms;
     return true;
@@ -163,7 +285,8 @@ void admin_get_top(struct rpc *rpc)
                               {.arena = arena},
                               RATION__V1__ACTIVITY_ROW__INIT};
     struct history_query query = query_of(rpc, HOUR_MS);
-    query.kinds = BIT(ROW_HOLDER_REFUSED) | BIT(ROW_IP_REFUSED) | BIT(ROW_OTHERS);
+    query.kinds =
+        BIT(ROW_HOLDER_REFUSED) | BIT(ROW_IP_REFUSED) | BIT(ROW_IP_LIMITED) | BIT(ROW_OTHERS);
     query.visit = rank_row;
     query.context = &ranking;
     if (!scans(rpc, &query))

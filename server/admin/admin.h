@@ -12,6 +12,8 @@ void admin_delete_account(struct rpc *rpc);
 void admin_create_key(struct rpc *rpc);
 void admin_register_key(struct rpc *rpc);
 void admin_revoke_key(struct rpc *rpc);
+void admin_rotate_key(struct rpc *rpc);
+void admin_list_keys(struct rpc *rpc);
 void admin_grant(struct rpc *rpc);
 void admin_import(struct rpc *rpc);
 void admin_export(struct rpc *rpc);
@@ -39,6 +41,8 @@ bool admin_fails_on_disk(struct rpc *rpc, int error);
 bool admin_fails_on_stall(struct rpc *rpc);
 /* Moves the ends of an account's windows now, rather than at its next call. */
 void admin_follow_anchor(struct rpc *rpc, enum account_kind kind, ProtobufCBinaryData name);
+/* Sets `last_used` in each of its keys. False if it failed the RPC. */
+bool admin_add_last_uses(struct rpc *rpc, const Account *holder);
 size_t admin_page_size(uint32_t asked);
 uint64_t admin_wall_ms(const struct rpc *rpc);
 /* Those that status and metrics describe. */

@@ -14,7 +14,10 @@ static struct text describe_counter(const struct decision *decision, const struc
     struct buffer out = {.arena = decision->arena};
     for (size_t i = 0; i < subject.count; i++) {
         const struct attribute *part = &subject.values[i];
-        buffer_printf(&out, "%s%.*s %.*s", i ? ", " : "", TEXT_ARG(part->name),
+        if (text_is(part->name, "holder") && limit_counts_by(match->limit, PER_KEY) &&
+            !limit_counts_by(match->limit, PER_HOLDER))
+            continue;
+        buffer_printf(&out, "%s%.*s %.*s", out.size ? ", " : "", TEXT_ARG(part->name),
                       TEXT_ARG(text_or(part->value, TEXT("(none)"))));
         if (text_is(part->name, "holder") && match->limit->scope == SCOPE_ORG)
             buffer_add_string(&out, " (no org)");

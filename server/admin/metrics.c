@@ -234,6 +234,24 @@ static void write_reloads(struct buffer *out, struct service *service)
                   directory_policy(service->directory)->version.data);
 }
 
+static void write_exports(struct buffer *out, struct service *service)
+{
+    struct webhook_status webhook = webhook_status(&service->webhook);
+    uint64_t wall_ms = clock_now(service->store->clock).wall_ms;
+    if (service->webhook.archiver) {
+        write_single(out, "webhook_backlog", "gauge",
+                     "Events that the webhook's receiver has yet to take.", webhook.backlog);
+        write_single(out, "webhook_delay_seconds", "gauge", "The age of the oldest of those.",
+                     webhook.backlog ? (wall_ms - MIN(wall_ms, webhook.oldest_ms)) / SECOND_MS : 0);
+        write_single(out, "webhook_failures_total", "counter",
+                     "Tries that the receiver did not take.", webhook.failure_count);
+    }
+    if (service->tracer.is_on)
+        write_single(out, "dropped_spans_total", "counter",
+                     "Spans that found the queue full, or that the collector did not take.",
+                     service->tracer.dropped_count);
+}
+
 void metrics_handle(struct exchange *exchange)
 {
     struct service *service = exchange->rpc.engine->service;
@@ -246,6 +264,7 @@ void metrics_handle(struct exchange *exchange)
     write_store(&out, service);
     write_sharers(&out, service);
     write_reloads(&out, service);
+    write_exports(&out, service);
     if (service->replica)
         write_fleet(&out, service);
     write_single(&out, "connections", "gauge", "Open connections.", service->connection_count);

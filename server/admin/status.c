@@ -78,6 +78,13 @@ static void add_alarms(struct arena *arena, struct service *service, Status *sta
         STRING_ADD(arena, status, alarms,
                    arena_printf(arena, "the archive of events and totals cannot be used: %s",
                                 mdb_strerror(service->archiver.error)));
+    struct webhook_status webhook = webhook_status(&service->webhook);
+    if (service->webhook.archiver)
+        SET_OPTIONAL(status, webhook_backlog, webhook.backlog);
+    if (*webhook.problem || (webhook.backlog && webhook.oldest_ms + MINUTE_MS < status->now_ms))
+        STRING_ADD(arena, status, alarms,
+                   arena_printf(arena, "%lu events wait for the webhook's receiver%s%s",
+                                webhook.backlog, *webhook.problem ? ": " : "", webhook.problem));
     add_memory_alarms(arena, service, status);
     if (!service->replica)
         return;

@@ -17,6 +17,14 @@ struct traces {
 static void add_key_id(struct traces *traces, struct text id)
 {
     struct budget_survey *survey = traces->survey;
+    const struct decider *decider = survey->decision->decider;
+    const struct api_key *key =
+        id.size ? directory_find_key_by_id(decider->directory, traces->arena,
+                                           text_or(survey->decision->caller.holder,
+                                                   from_wire(survey->decision->call->holder)),
+                                           (struct layers){0}, id)
+                : NULL;
+    id = key ? text_or(key->counts_as, id) : id;
     if (survey->key_count == MAX_SURVEYED_KEYS || map_find(&traces->key_ids, id))
         return;
     struct text *copy = ARENA_NEW(traces->arena, struct text, 1);

@@ -101,6 +101,8 @@ void router_begin(struct exchange *exchange)
                                     : ACCESS_GATEWAY;
     if (!is_let_in(exchange, access, page && page->is_forward_auth))
         return;
+    if (rpc->engine->service->tracer.is_on)
+        rpc_note_trace(rpc, headers_find(&exchange->headers, TEXT("traceparent")));
     if (page) {
         exchange->handle = page->handle;
     } else if (method && method->kind == METHOD_UNARY) {

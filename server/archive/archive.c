@@ -268,7 +268,7 @@ static int trim(struct database_txn *txn, void *context)
             error = events_unindex(txn, oldest.entry);
         else if (!error && oldest.entry && oldest.entry->row)
             error = ledger_unindex(txn, oldest.entry->row);
-        if (job->index->delivered_id && oldest.id > job->index->delivered_id &&
+        if (job->archive->has_webhook && oldest.id > job->index->delivered_id &&
             log != ARCHIVE_TOTALS)
             log_warning("events that no webhook has delivered are being deleted, for their age or "
                         "for --events-disk");

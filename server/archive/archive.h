@@ -29,6 +29,7 @@ struct archive {
     struct database *database;
     uint64_t origin;
     uint64_t max_event_bytes;
+    bool has_webhook;
     _Atomic uint64_t last_event_id;
 };
 

@@ -179,57 +179,36 @@ static struct archive_standing take_turn(struct archiver *archiver)
     return standing;
 }
 
-static void *run(void *context)
+static uint64_t step(void *context)
 {
     struct archiver *archiver = context;
-    pthread_setname_np(pthread_self(), "ration-archive");
-    archiver->session = store_open(archiver->store, NULL);
-    for (bool is_running = true; is_running;) {
-        struct archive_standing standing = take_turn(archiver);
-        archiver->paid_until_ms = standing.paid_until_ms;
-        pthread_mutex_lock(&archiver->lock);
-        archiver->complete_until_ms = MAX(archiver->complete_until_ms, standing.complete_until_ms);
-        archiver->is_away = standing.is_away || archiver->error;
-        pthread_cond_broadcast(&archiver->changed);
-        pthread_mutex_unlock(&archiver->lock);
-        if (!standing.is_away)
-            do_chores(archiver);
-
-        pthread_mutex_lock(&archiver->lock);
-        bool is_wanted =
-            archiver->wanted_until_ms >= archiver->complete_until_ms && !archiver->is_away;
-        if (archiver->is_running)
-            condition_wait(&archiver->changed, &archiver->lock,
-                           !standing.is_busy && !is_wanted ? TICK_MS
-                           : archiver->peers               ? BUSY_TICK_MS
-                                                           : 1);
-        is_running = archiver->is_running;
-        pthread_mutex_unlock(&archiver->lock);
-    }
-    store_close(archiver->session);
-    arena_free(&archiver->taken_arena);
-    arena_drop_spares();
-    return NULL;
+    struct archive_standing standing = take_turn(archiver);
+    archiver->paid_until_ms = standing.paid_until_ms;
+    pthread_mutex_lock(&archiver->lock);
+    archiver->complete_until_ms = MAX(archiver->complete_until_ms, standing.complete_until_ms);
+    archiver->is_away = standing.is_away || archiver->error;
+    bool is_wanted = archiver->wanted_until_ms >= archiver->complete_until_ms && !archiver->is_away;
+    pthread_cond_broadcast(&archiver->changed);
+    pthread_mutex_unlock(&archiver->lock);
+    if (!standing.is_away)
+        do_chores(archiver);
+    return !standing.is_busy && !is_wanted ? TICK_MS : archiver->peers ? BUSY_TICK_MS : 1;
 }
 
 bool archiver_start(struct archiver *archiver)
 {
-    archiver->is_running = true;
-    if (pthread_create(&archiver->thread, NULL, run, archiver) == 0)
-        return true;
-    log_error("cannot start a thread");
-    return archiver->is_running = false;
+    archiver->session = store_open(archiver->store, NULL);
+    return periodic_start(&archiver->periodic, "ration-archive", step, archiver);
 }
 
 void archiver_stop(struct archiver *archiver)
 {
+    periodic_stop(&archiver->periodic);
     pthread_mutex_lock(&archiver->lock);
-    bool was_running = archiver->is_running;
-    archiver->is_running = false;
-    pthread_cond_broadcast(&archiver->changed);
+    archiver->is_stopped = true;
     pthread_mutex_unlock(&archiver->lock);
-    if (was_running)
-        pthread_join(archiver->thread, NULL);
+    store_close(archiver->session);
+    arena_free(&archiver->taken_arena);
 }
 
 bool archiver_catch_up(struct archiver *archiver)
@@ -238,9 +217,9 @@ bool archiver_catch_up(struct archiver *archiver)
     pthread_mutex_lock(&archiver->lock);
     archiver->wanted_until_ms = MAX(archiver->wanted_until_ms, wanted_ms);
     archiver->is_away = false; /* until a new turn says so again */
-    pthread_cond_broadcast(&archiver->changed);
-    while (archiver->complete_until_ms <= wanted_ms && archiver->is_running && !archiver->is_away &&
-           uv_hrtime() < end_ns)
+    periodic_wake(&archiver->periodic);
+    while (archiver->complete_until_ms <= wanted_ms && !archiver->is_stopped &&
+           !archiver->is_away && uv_hrtime() < end_ns)
         condition_wait(&archiver->changed, &archiver->lock, TICK_MS);
     bool is_complete = archiver->complete_until_ms > wanted_ms;
     pthread_mutex_unlock(&archiver->lock);

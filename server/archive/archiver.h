@@ -4,6 +4,7 @@
 #pragma once
 
 #include "archive/archive.h"
+#include "base/periodic.h"
 #include "store/store.h"
 
 /* How one archive stands among the others. Times are the store's. */
@@ -37,7 +38,7 @@ struct archiver {
         final_event_id; /* while it leads: the last whose id no other leader would change; else 0 */
     _Atomic int error;  /* of its last use of the disk */
 
-    pthread_t thread;
+    struct periodic periodic;
     struct store_session *session;
     uint64_t collected_until_ms;
     struct arena taken_arena;
@@ -52,7 +53,7 @@ struct archiver {
     uint64_t complete_until_ms;
     uint64_t wanted_until_ms;
     bool is_away;
-    bool is_running;
+    bool is_stopped;
 };
 
 /* Logs why it failed. */

@@ -1,9 +1,8 @@
-/* ration holder, org and key. */
+/* ration holder and org. */
 #include "cli/remote.h"
 #include "command/columns.h"
 
 #include "base/bounds.h"
-#include "base/log.h"
 #include "policy/account.h"
 #include "policy/rate_text.h"
 #include "wire/field.h"
@@ -36,20 +35,6 @@ static const struct flag list_flags[] = {
     {0},
 };
 static const struct flag members_flag[] = {{"org", "NAME", "only this org's holders", false}, {0}};
-static const struct flag key_flags[] = {
-    {"id", "ID", "the key's name in activity and limits (made from its hash)", false},
-    {"expires", "TIME", "a date, or an RFC 3339 time", false},
-    {"disabled", NULL, "refuse it with 403", false},
-    {"attribute", "NAME=VALUE", "a fact about the key; may be repeated", false},
-    {0},
-};
-
-static const struct flag known_key_flags[] = {
-    {"enabled", NULL, "undo --disabled", false},
-    {"clear", "FIELD", "remove expires, attributes or attributes.NAME; may be repeated", false},
-    {0},
-};
-
 static const char *method_for(const struct arguments *arguments, const char *verb,
                               const char *ending)
 {
@@ -146,40 +131,18 @@ static const char *read_overrides(const struct arguments *arguments, Account *ac
                : NULL;
 }
 
-/* False after a usage error. */
-static bool read_disabled(const struct arguments *arguments, void *message)
-{
-    bool disables = flag_value(arguments, "disabled", NULL);
-    bool enables = flag_value(arguments, "enabled", NULL);
-    if (disables && enables)
-        usage_error(arguments, "give --disabled or --enabled, not both");
-    else if (disables || enables)
-        message_set_text(message, "disabled", disables ? TEXT("true") : TEXT("false"));
-    return !disables || !enables;
-}
-
-static size_t read_clears(const struct arguments *arguments, ProtobufCBinaryData **fields)
-{
-    size_t count = 0;
-    for (size_t i = 0; i < arguments->flag_count; i++)
-        if (strcmp(arguments->flags[i].name, "clear") == 0)
-            *ARENA_PUSH(arguments->arena, *fields, count) =
-                to_wire(text_of(arguments->flags[i].value));
-    return count;
-}
-
 static enum exit_code set_account(const struct arguments *arguments)
 {
     Account account = RATION__V1__ACCOUNT__INIT;
     account.name = to_wire(text_of(arguments->operands[0]));
     account.as_of = flag_wire(arguments, "as-of");
-    account.n_clear = read_clears(arguments, &account.clear);
+    account.n_clear = flag_clears(arguments, &account.clear);
     for (size_t i = 0; i < arguments->flag_count; i++)
         for (size_t j = 0; j < ACCOUNT_FIELD_COUNT; j++)
             if (text_names_field(text_of(arguments->flags[i].name), account_fields[j].name))
                 message_set_text(&account, account_fields[j].name,
                                  text_of(arguments->flags[i].value));
-    if (!read_disabled(arguments, &account))
+    if (!flag_disabled(arguments, &account))
         return EXIT_USAGE;
     const char *problem = read_overrides(arguments, &account);
     return problem
@@ -259,72 +222,6 @@ static enum exit_code list_accounts(const struct arguments *arguments)
     return remote_close(&remote);
 }
 
-static void note_created_holder(const Key *key)
-{
-    if (key && key->created_holder)
-        log_info("made a new holder %.*s: no record had this name",
-                 TEXT_ARG(from_wire(key->holder)));
-}
-
-static void print_key(struct arena *arena, const void *reply)
-{
-    const Key *key = reply;
-    note_created_holder(key);
-    const char *id = printable(arena, from_wire(key->id)),
-               *holder = printable(arena, from_wire(key->holder));
-    if (key->unchanged)
-        printf("Nothing changed: the key %s of %s was %s already.\n", id, holder,
-               key->revoked ? "revoked" : "like this");
-    else
-        printf("%s the key %s of %s.\n", key->revoked ? "Revoked" : "Stored", id, holder);
-}
-
-/* The key alone goes to standard output, so that a script can take it. */
-static void print_created_key(struct arena *arena, const void *reply)
-{
-    const Ration__V1__CreatedKey *created = reply;
-    note_created_holder(created->key);
-    if (created->key)
-        log_info("made the key %.*s of %.*s; it is shown only this once",
-                 TEXT_ARG(from_wire(created->key->id)), TEXT_ARG(from_wire(created->key->holder)));
-    puts(printable(arena, from_wire(created->api_key)));
-}
-
-static const struct presenter key_presenter = {&DESCRIPTOR_OF(key), print_key, NULL};
-
-static enum exit_code store_key(const struct arguments *arguments)
-{
-    Key key = RATION__V1__KEY__INIT;
-    key.holder = to_wire(text_of(arguments->operands[0]));
-    key.id = flag_wire(arguments, "id");
-    key.expires = flag_wire(arguments, "expires");
-    key.n_clear = read_clears(arguments, &key.clear);
-    if (!read_disabled(arguments, &key))
-        return EXIT_USAGE;
-    struct text name, value;
-    for (size_t cursor = 0; flag_next_pair(arguments, "attribute", &cursor, &name, &value);) {
-        KeyAttribute *entry =
-            MESSAGE_ADD(arguments->arena, &key, attributes, DESCRIPTOR_OF(key__attributes_entry));
-        entry->key = to_wire(name);
-        entry->value = to_wire(value);
-    }
-    if (arguments->operand_count == 1)
-        return remote_run(
-            arguments, "CreateKey", &key,
-            &(struct presenter){&DESCRIPTOR_OF(created_key), print_created_key, NULL});
-    key.hash = to_wire(text_of(arguments->operands[1]));
-    return remote_run(arguments, "RegisterKey", &key, &key_presenter);
-}
-
-static enum exit_code revoke_key(const struct arguments *arguments)
-{
-    Key key = RATION__V1__KEY__INIT;
-    *(arguments->operand_count == 1 ? &key.hash : &key.holder) =
-        to_wire(text_of(arguments->operands[0]));
-    key.id = to_wire(text_of(arguments->operands[1]));
-    return remote_run(arguments, "RevokeKey", &key, &key_presenter);
-}
-
 #define SET_DETAILS                                                                                \
     "Only the fields given change. Stored fields overlay those of the policy file.\n\nExample:\n " \
     " ration "
@@ -388,30 +285,5 @@ const struct command account_commands[] = {
      "No stored holder may still be in it.",
      {as_of_flag, remote_flags},
      delete_account},
-    {"key create",
-     "HOLDER",
-     1,
-     1,
-     "Make a key and show it, this once",
-     "Only its hash is kept.",
-     {key_flags, remote_flags},
-     store_key},
-    {"key register",
-     "HOLDER HASH",
-     2,
-     2,
-     "Store an existing key by its hash, or change one",
-     "HASH is sha256: and the digits from: printf %s \"$KEY\" | sha256sum\n"
-     "Of a known key, only the fields given change.",
-     {key_flags, known_key_flags, remote_flags},
-     store_key},
-    {"key revoke",
-     "HOLDER ID | HASH",
-     1,
-     2,
-     "Make a key invalid for good",
-     "It works on a key of the policy file too.",
-     {remote_flags},
-     revoke_key},
     {0},
 };

@@ -40,8 +40,10 @@ static const struct flag settle_flags[] = {
     {0},
 };
 static const struct flag limit_flag[] = {{"limit", "NAME", "only this limit", false}, {0}};
-static const struct flag request_id_flag[] = {
-    {"request-id", "ID", "find the refusal of one request", false}, {0}};
+static const struct flag activity_flags[] = {
+    {"org", "NAME", "an org's holders, and what each has spent of its budgets", false},
+    {"request-id", "ID", "find the refusal of one request", false},
+    {0}};
 static const struct flag count_flag[] = {{"count", "N", "how many callers (20)", false}, {0}};
 static const struct flag span_flags[] = {
     {"since", "TIME", "such as 30m, 2d, 14:00 or 2027-01-02T14:00Z (1h)", false},
@@ -154,6 +156,7 @@ static enum exit_code run_on_activity(const struct arguments *arguments, const c
     request.holder = holder_of(arguments);
     request.key_id = flag_wire(arguments, "key-id");
     request.ip = flag_wire(arguments, "ip");
+    request.org = flag_wire(arguments, "org");
     request.request_id = flag_wire(arguments, "request-id");
     uint64_t at_ms = 0, count = 0;
     if (!flag_time(arguments, "since", &request.from_ms) ||
@@ -243,7 +246,7 @@ const struct command inspect_commands[] = {
      "Show a caller's allowed and refused calls by minute",
      "With no caller, it shows the totals. Times are local.\n\nExample:\n  ration activity alice "
      "--at 14:03",
-     {caller_flags, request_id_flag, span_flags, remote_flags},
+     {caller_flags, activity_flags, span_flags, remote_flags},
      run_activity},
     {"top",
      NULL,

@@ -102,6 +102,7 @@ int main(int argc, char **argv)
     }
     add_commands(inspect_commands);
     add_commands(account_commands);
+    add_commands(key_commands);
     add_commands(billing_commands);
     add_command(&events_command);
     add_commands(transfer_commands);

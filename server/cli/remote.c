@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "command/token_files.h"
 #include "net/endpoint.h"
+#include "wire/field.h"
 #include "wire/json.h"
 
 #include <curl/curl.h>
@@ -161,4 +162,25 @@ enum exit_code remote_run(const struct arguments *arguments, const char *method,
 ProtobufCBinaryData flag_wire(const struct arguments *arguments, const char *name)
 {
     return to_wire(text_of(flag_value(arguments, name, NULL)));
+}
+
+bool flag_disabled(const struct arguments *arguments, void *message)
+{
+    bool disables = flag_value(arguments, "disabled", NULL);
+    bool enables = flag_value(arguments, "enabled", NULL);
+    if (disables && enables)
+        usage_error(arguments, "give --disabled or --enabled, not both");
+    else if (disables || enables)
+        message_set_text(message, "disabled", disables ? TEXT("true") : TEXT("false"));
+    return !disables || !enables;
+}
+
+size_t flag_clears(const struct arguments *arguments, ProtobufCBinaryData **fields)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < arguments->flag_count; i++)
+        if (strcmp(arguments->flags[i].name, "clear") == 0)
+            *ARENA_PUSH(arguments->arena, *fields, count) =
+                to_wire(text_of(arguments->flags[i].value));
+    return count;
 }

@@ -39,3 +39,7 @@ void print_json(const void *message);
 
 /* A flag's value, or empty, for a message. */
 ProtobufCBinaryData flag_wire(const struct arguments *arguments, const char *name);
+/* Sets the message's `disabled` from --disabled or --enabled. False after a usage error. */
+bool flag_disabled(const struct arguments *arguments, void *message);
+/* The values of --clear. Returns how many. */
+size_t flag_clears(const struct arguments *arguments, ProtobufCBinaryData **fields);

@@ -50,6 +50,8 @@ static void print_status(struct arena *arena, const void *reply)
                is_trimmed ? "; who was allowed, since " : "",
                is_trimmed ? local_time(arena, status->allowed_activity_from_ms, false).data : "");
     printf("connections  %lu\n", status->connections);
+    if (status->has_webhook_backlog_case)
+        printf("webhook      %lu events to send\n", status->webhook_backlog);
     if (!status->n_replicas)
         return;
     struct columns columns = {.arena = arena};
@@ -340,6 +342,26 @@ static void print_rows(struct arena *arena, ActivityRow *const *rows, size_t cou
              "others.");
 }
 
+static void print_members(struct arena *arena, const Ration__V1__Activity *activity)
+{
+    struct columns columns = {.arena = arena};
+    columns_heading(&columns, "HOLDER\tALLOWED\tREFUSED\tSPENT OF THE ORG'S BUDGETS");
+    for (size_t i = 0; i < activity->n_members; i++) {
+        const Ration__V1__Member *member = activity->members[i];
+        struct buffer spent = {.arena = arena};
+        for (size_t j = 0; j < member->n_spent; j++)
+            buffer_printf(&spent, "%s%.*s %ld", j ? ", " : "",
+                          TEXT_ARG(from_wire(member->spent[j]->key)), member->spent[j]->value);
+        columns_text(&columns, from_wire(member->holder));
+        columns_number(&columns, member->allowed);
+        columns_number(&columns, member->refused);
+        columns_text(&columns, buffer_text(&spent));
+        columns_end_row(&columns);
+    }
+    putchar('\n');
+    columns_print(&columns);
+}
+
 static void print_activity(struct arena *arena, const void *reply)
 {
     const Ration__V1__Activity *activity = reply;
@@ -349,6 +371,8 @@ static void print_activity(struct arena *arena, const void *reply)
         puts("No calls in this time; --since looks further back.");
     if (activity->truncated)
         puts("\nThere are later rows; narrow the time with --since.");
+    if (activity->n_members)
+        print_members(arena, activity);
 }
 
 static void print_refusal(struct arena *arena, const void *reply)

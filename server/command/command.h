@@ -75,5 +75,6 @@ extern const struct command events_command;
 /* These end in a zeroed command. */
 extern const struct command inspect_commands[];
 extern const struct command account_commands[];
+extern const struct command key_commands[];
 extern const struct command billing_commands[];
 extern const struct command transfer_commands[];

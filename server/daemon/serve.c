@@ -89,8 +89,12 @@ static bool load_state(struct server *server)
     if (is_replica)
         init_fleet(server);
     if (!archive_open(&service->archiver.archive, folder_file(&server->folder, ARCHIVE_FOLDER), 0,
-                      server->settings.event_bytes))
+                      server->settings.event_bytes) ||
+        (server->settings.webhook_url &&
+         !webhook_open(&service->webhook, &service->archiver, server->settings.webhook_url,
+                       server->settings.webhook_secret_path)))
         return false;
+    tracer_open(&service->tracer);
     service->journal = journal_writer_start(
         &server->folder, (struct journaled){server->local.counters, server->replica.fleet.cache},
         &server->clock);
@@ -128,6 +132,7 @@ static bool listen_until_stopped(struct server *server)
         reclaimer_start(&server->service.reclaimer, server->service.store, &server->directory) &&
         network_start(network) && (!server->service.replica || start_replica(server)) &&
         archiver_start(&server->service.archiver) && reloads_check_balances(&server->reloads) &&
+        webhook_start(&server->service.webhook) && tracer_start(&server->service.tracer) &&
         reloader_start(&server->reloader);
     if (is_started) {
         log_info("ready: http=%s grpc=%s admin=%s threads=%zu tls=%s",
@@ -189,6 +194,8 @@ static enum exit_code serve(const struct arguments *arguments)
     bool is_clean = run_server(&server);
 
     struct service *service = &server.service;
+    webhook_stop(&service->webhook);
+    tracer_stop(&service->tracer);
     activity_stop(service->activity);
     if (service->replica) {
         if (service->activity)

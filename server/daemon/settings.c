@@ -32,6 +32,8 @@ const struct flag serve_flags[] = {
     {"tls-cert", "FILE", "serve TLS on every port, with this PEM certificate chain", true},
     {"tls-key", "FILE", "its private key", true},
     {"tls-client-ca", "FILE", "require client certificates from these CAs", true},
+    {"webhook-url", "URL", "POST each event there", true},
+    {"webhook-secret-file", "FILE", "the secrets that sign them, one a line", true},
     {"log-format", "text|json", "the form of the log on standard error (text)", true},
     {0},
 };
@@ -105,6 +107,10 @@ static const char *read_choices(const struct arguments *arguments, struct settin
         return "--log-format is text or json";
     if (!settings->refuses_in_doubt && strcmp(fallback, "share") != 0)
         return "--valkey-fallback is share or refuse";
+    settings->webhook_url = flag_value(arguments, "webhook-url", NULL);
+    settings->webhook_secret_path = flag_value(arguments, "webhook-secret-file", NULL);
+    if (!settings->webhook_url != !settings->webhook_secret_path)
+        return "a webhook needs both --webhook-url and --webhook-secret-file";
     return read_paths(arguments, settings);
 }
 

@@ -16,6 +16,8 @@ struct settings {
     uint64_t max_memory_bytes;
     uint64_t activity_bytes;
     uint64_t event_bytes;
+    const char *webhook_url; /* NULL for none */
+    const char *webhook_secret_path;
 
     struct valkey_target valkey; /* with no host for a single server */
     uint64_t valkey_timeout_ms;  /* 0 if it is not given */

@@ -208,6 +208,12 @@ void decision_apply(struct decision *decision)
         match_finish_cells(decision, match);
         match_report(match);
     }
+    for (size_t i = 0; i < decision->match_count + decision->unlimited_count; i++) {
+        struct match *match = &decision->matches[i];
+        match->spent = !charges || match->rate.is_concurrent   ? 0
+                       : decision_traits(decision)->gives_back ? -(int64_t)match->cost
+                                                               : (int64_t)match->cost;
+    }
     if (decision->has_meters && decision_traits(decision)->writes)
         finish_meters(decision, charges);
 }

@@ -14,9 +14,11 @@ static bool find_key(struct caller *caller, const Call *call, const struct direc
     struct layers holder;
     const struct api_key *key =
         directory_find_key(directory, policy, caller_key_hash(caller, call), &holder);
-    if (!key ||
-        (!caller->is_past && (key->is_revoked || (key->expires_ms && key->expires_ms <= wall_ms))))
+    if (!key || (!caller->is_past &&
+                 (key->is_revoked || (key->expires_ms && key->expires_ms <= wall_ms)))) {
+        caller->ended_key = key;
         return false;
+    }
     caller->terms.key = key;
     caller->key_id = key->id;
     caller->holder = key->holder;

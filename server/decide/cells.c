@@ -13,7 +13,7 @@ static void add_part(struct buffer *subject, const struct decision *decision,
     const struct caller *caller = &decision->caller;
     buffer_add_sized(subject, match_part_value(decision, match, part));
     if (part->kind == PER_KEY) {
-        buffer_add_sized(subject, caller->key_id);
+        buffer_add_sized(subject, caller_counted_key(caller));
     } else if (part->kind == PER_ORG) {
         /* A holder with no org is one of its own, apart from any org of the same name. */
         buffer_add_sized(subject, caller->org.size ? TEXT("") : caller->holder);

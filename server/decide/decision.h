@@ -50,6 +50,7 @@ struct match {
 
     enum verdict verdict;
     uint64_t wait_ms;
+    int64_t spent; /* its cost if that was charged, and less than 0 if it was given back */
     struct budget budget;
     LimitState state;
 };
@@ -63,6 +64,7 @@ struct decision {
     void (*done)(struct decision *decision);
     void *context;
     const struct patience *patience;
+    const struct trace_parent *trace; /* may be NULL */
     bool has_many_values;    /* a repeated attribute has all its values, not just the last */
     bool is_shed;            /* the store is overloaded, so it is to fail at once */
     bool is_preflight;       /* a browser's, which is let in wherever it goes */

@@ -23,7 +23,7 @@ void meter_attach(const struct decision *decision, struct match *match)
     match->meter = arena_alloc(decision->arena, sizeof *match->meter);
     *match->meter = (struct meter){decision, .org = limit->scope <= SCOPE_ORG ? decision->caller.org
                                                                               : TEXT("")};
-    /* Another replica's policy may be ahead of this one's. */
+    /* A stored override may have been written under a newer policy. */
     if (payer && payer->pays_only_overage) {
         match->meter->overage = OVERAGE_PREPAID;
         match->meter->payer_identity = payer->identity;

@@ -78,13 +78,16 @@ static bool take_meter(struct arena *arena, struct text *rest, struct receipt_en
 
 struct text receipt_write(struct arena *arena, const struct receipt *receipt)
 {
-    size_t most_bytes = (receipt->count + 1) * (sizeof(struct receipt_entry) + MAX_VARINT_BYTES);
+    size_t most_bytes = (receipt->count + 1) * (sizeof(struct receipt_entry) + MAX_VARINT_BYTES) +
+                        receipt->holder.size + receipt->org.size;
     for (size_t i = 0; i < receipt->count; i++)
         most_bytes += most_meter_bytes(receipt->entries[i].meter);
     char *start = arena_alloc(arena, most_bytes);
-    char *out =
-        put_integer(put_label(start, &receipt->label, 0), receipt->charged_at_ms, EXPIRY_BYTES);
+    char *out = put_integer(put_label(start, &receipt->label, receipt->org.size > 0),
+                            receipt->charged_at_ms, EXPIRY_BYTES);
     out = put_varint(out, receipt->lifetime_ms);
+    if (receipt->org.size)
+        out = put_sized(put_sized(out, receipt->holder), receipt->org);
     for (const struct receipt_entry *entry = receipt->entries;
          entry < receipt->entries + receipt->count; entry++) {
         const struct rate *rate = &entry->rate;
@@ -123,9 +126,11 @@ static bool take_entry(struct arena *arena, struct text *rest, struct receipt_en
 bool receipt_read(struct arena *arena, struct text bytes, struct receipt *receipt)
 {
     *receipt = (struct receipt){0};
-    if (!take_label(&bytes, &receipt->label, &(uint64_t){0}) ||
+    uint64_t has_org;
+    if (!take_label(&bytes, &receipt->label, &has_org) ||
         !take_integer(&bytes, EXPIRY_BYTES, &receipt->charged_at_ms) ||
-        !take_varint64(&bytes, &receipt->lifetime_ms))
+        !take_varint64(&bytes, &receipt->lifetime_ms) ||
+        (has_org && (!take_sized(&bytes, &receipt->holder) || !take_sized(&bytes, &receipt->org))))
         return false;
     size_t most = bytes.size / (sizeof(uint64_t) + sizeof(struct counter_key)) + 1;
     receipt->entries = arena_alloc(arena, most * sizeof *receipt->entries);
@@ -220,13 +225,17 @@ void receipt_issue(struct decision *decision)
         /* Totals go with its own counter, so they do not settle a shared one. */
         bool is_recorded = match->meter && match->meter->totals;
         const struct cell *counter = is_recorded ? match->cells : match->cell;
+        if (match->limit->scope == SCOPE_ORG && !match->rate.is_concurrent) {
+            receipt.holder = decision->caller.holder;
+            receipt.org = decision->caller.org;
+        }
         if (is_counted || is_recorded)
             receipt.entries[receipt.count++] = (struct receipt_entry){
                 match->limit->identity,
                 counter->key,
                 counter->label,
                 match->rate,
-                is_counted && match->verdict == VERDICT_FITS ? match->cost : 0,
+                !is_counted || match->verdict == VERDICT_FITS ? match->cost : 0,
                 keep_meter(decision->arena, match)};
     }
     cell->edit = (struct edit){true, 0, receipt_write(decision->arena, &receipt),

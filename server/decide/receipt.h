@@ -27,6 +27,8 @@ struct receipt {
     struct label label;
     uint64_t charged_at_ms; /* wall time */
     uint64_t lifetime_ms;
+    struct text holder; /* both only if it has met a limit of its org */
+    struct text org;
     struct receipt_entry *entries;
     size_t count;
 };

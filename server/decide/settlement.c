@@ -118,6 +118,9 @@ static void settle_match(const struct posting *posting, const struct settlement 
             concurrency.refund(&match->budget, 1, 0);
         return;
     }
+    match->spent =
+        (int64_t)match->cost - (int64_t)(is_payer(match) ? refund_of(settlement, place, entries)
+                                                         : excess_of(settlement, match, entry));
     if (match->is_open)
         settle_cost(posting, settlement, match, refund_of(settlement, place, entries));
     if (!match->meter || !match->meter->totals)
@@ -196,6 +199,7 @@ static void apply(struct transaction *transaction, struct instant now)
 {
     struct settlement *settlement = CONTAINER_OF(transaction, struct settlement, transaction);
     struct state state = transaction->cells->state;
+    settlement->wall_ms = now.wall_ms;
     struct receipt receipt;
     bool is_open = receipt_read(settlement->arena, state.bytes, &receipt);
     settlement->reply.result = is_open            ? SETTLED_AS(SETTLED)

@@ -21,6 +21,7 @@ struct settlement {
     const char *problem; /* it is malformed */
     const char *failure; /* it may be sent again */
     Settled reply;
+    uint64_t wall_ms;
 
     const struct policy *policy;
     struct counter_key key;

@@ -37,7 +37,7 @@ static void add_part(struct buffer *out, const struct decision *decision, const 
     if (part->kind == PER_KEY) {
         if (!has_holder)
             add_pair(out, "holder", caller->holder);
-        add_pair(out, "key", caller->key_id);
+        add_pair(out, "key", caller_counted_key(caller));
     } else if (part->kind == PER_ORG && !caller->org.size) {
         if (!has_holder && !limit_counts_by(limit, PER_KEY))
             add_pair(out, "holder", caller->holder);

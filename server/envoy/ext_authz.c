@@ -156,6 +156,7 @@ static void authorize(struct rpc *rpc, const Context *context, const char *probl
             call_add_attribute(arena, call, from_wire(context->context_extensions[i]->key),
                                from_wire(context->context_extensions[i]->value));
     }
+    rpc_note_trace(rpc, headers_find(&authorization->request.headers, TEXT("traceparent")));
     struct decision *decision = rpc_new_decision(rpc, call, ACTION_CONSUME, answer, authorization);
     decision->is_preflight = authorization->request.is_preflight;
     decision_start(decision, problem);

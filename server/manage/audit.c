@@ -54,6 +54,7 @@ static struct map key_fields_of(struct change *change, const struct api_key *fil
     put_flag(&fields, "stored", key != file);
     put_flag(&fields, "disabled", key->is_disabled);
     put_flag(&fields, "revoked", key->is_revoked);
+    put_field(&fields, "counts_as", TEXT(""), key->counts_as);
     put_field(&fields, "expires", TEXT(""),
               key->expires_ms ? timestamp_format(change->arena, key->expires_ms) : TEXT(""));
     for (size_t i = 0; i < key->attribute_count; i++)

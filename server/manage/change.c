@@ -284,6 +284,8 @@ enum change_result change_set_key(struct change *change, const Key *write, Key *
         return change_refuse(change, CHANGE_INVALID,
                              "deleted: only an import takes this; revoke the key");
     Key *key = describe_known_key(change, hash);
+    if (!key->holder.len && !change->is_import)
+        key->created = to_wire(timestamp_format(change->arena, change->wall_ms));
     change->has_created_holder = false;
     change->problem = key_update(change->arena, key, write);
     struct stored_key *stored =
@@ -299,7 +301,7 @@ enum change_result change_set_key(struct change *change, const Key *write, Key *
     }
     change_stage(change, (struct write){.key = stored});
     if (made)
-        *made = message_clone(change->arena, key_describe(change->arena, &stored->key));
+        *made = message_clone(change->arena, stored_key_describe(change->arena, stored));
     return result;
 }
 
@@ -482,6 +484,24 @@ enum change_result change_delete_account(struct change *change, enum account_kin
     return change_repeat_deletion(change, kind, named);
 }
 
+/* Whoever revokes an id means the keys that it has replaced too. */
+static enum change_result revoke_predecessors(struct change *change, struct text holder,
+                                              struct text id)
+{
+    const struct stored_account *stored = registry_find(change->registry, ACCOUNT_HOLDER, holder);
+    enum change_result result = CHANGE_STAGED;
+    for (const struct stored_key *key = stored ? LIST_FIRST(&stored->keys) : NULL;
+         key && result == CHANGE_STAGED; key = LIST_NEXT(key, link))
+        if (text_equal(key->key.counts_as, id) && !key->key.is_revoked && id.size)
+            result = change_set_key(
+                change,
+                &(Key){.base = {.descriptor = &DESCRIPTOR_OF(key)},
+                       .hash = to_wire(key_hash_format(change->arena, key->key.hash_bytes)),
+                       .revoked = true},
+                NULL);
+    return result;
+}
+
 enum change_result change_revoke_key(struct change *change, const Key *named, Key **revoked)
 {
     unsigned char bytes[KEY_HASH_BYTES];
@@ -502,6 +522,36 @@ enum change_result change_revoke_key(struct change *change, const Key *named, Ke
         write.revoked = true;
         result = change_set_key(change, &write, revoked);
     }
+    return result == CHANGE_STAGED && !named->hash.len ? revoke_predecessors(change, holder, id)
+                                                       : result;
+}
+
+enum change_result change_rotate_key(struct change *change, const Key *new, uint64_t grace_ms,
+                                     Key **made)
+{
+    struct arena *arena = change->arena;
+    const struct api_key *key = find_live_key(change, from_wire(new->holder), from_wire(new->id));
+    if (!key)
+        return change_refuse(change, CHANGE_NOT_FOUND, "there is no such key");
+    if (key->counts_as.size || (key->expires_ms && key->expires_ms <= change->wall_ms))
+        return change_refuse(change, CHANGE_NOT_POSSIBLE,
+                             key->counts_as.size ? "this key has been rotated already"
+                                                 : "this key has expired; make a new one");
+    Key *successor = key_describe(arena, key), *old = describe_known_key(change, key->hash);
+    successor->hash = new->hash;
+    successor->prefix = new->prefix;
+
+    old->counts_as = old->id;
+    old->id =
+        to_wire(text_of(arena_printf(arena, "%.*s-old-%02x%02x%02x", TEXT_ARG(key->id),
+                                     key->hash_bytes[0], key->hash_bytes[1], key->hash_bytes[2])));
+    old->expires = to_wire(timestamp_format(
+        arena, MIN(change->wall_ms + grace_ms, key->expires_ms ? key->expires_ms : UINT64_MAX)));
+    STRING_ADD(arena, old, clear, "*"); /* which lets it change its id */
+    enum change_result result = change_set_key(change, old, NULL);
+    if (result == CHANGE_STAGED &&
+        (result = change_set_key(change, successor, made)) != CHANGE_STAGED)
+        unstage(change, 0);
     return result;
 }
 

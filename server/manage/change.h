@@ -58,6 +58,9 @@ enum change_result change_repeat_deletion(struct change *change, enum account_ki
                                           const Account *named);
 enum change_result change_repeat_key_deletion(struct change *change, const Key *named);
 enum change_result change_revoke_key(struct change *change, const Key *named, Key **revoked);
+/* `new` has the holder and id of the old key, and its own hash and prefix. */
+enum change_result change_rotate_key(struct change *change, const Key *new, uint64_t grace_ms,
+                                     Key **made);
 /* `*limit` gets the prepaid limit. A repeat stages nothing. */
 enum change_result change_grant(struct change *change, const Credit *credit,
                                 const struct limit **limit);

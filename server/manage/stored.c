@@ -155,6 +155,7 @@ static const char *fill_key(struct arena *arena, const Key *message, struct text
     key->holder = copy_to(&space, message->holder);
     space++;
     key->id = copy_to(&space, message->id);
+    key->counts_as = copy_to(&space, message->counts_as);
     stored->extras = copy_to(&space, to_wire(extras));
     key->holder_and_id = (struct text){key->holder.data, key->holder.size + 1 + key->id.size};
     key->hash = (struct text){(const char *)key->hash_bytes, KEY_HASH_BYTES};
@@ -166,6 +167,12 @@ static const char *fill_key(struct arena *arena, const Key *message, struct text
         problem = check_name(arena, "id", message->id, true);
     if (!problem && (problem = key_hash_parse(from_wire(message->hash), key->hash_bytes)))
         problem = arena_printf(arena, "hash: %s", problem);
+    if (!problem && message->prefix.len > MAX_KEY_PREFIX_BYTES)
+        problem = arena_printf(arena, "prefix: it is stored and shown, so it has at most %d bytes",
+                               MAX_KEY_PREFIX_BYTES);
+    if (!problem && !(problem = check_name(arena, "prefix", message->prefix, false)) &&
+        !(problem = check_name(arena, "counts_as", message->counts_as, false)))
+        problem = optional_time_parse(arena, "created", message->created, &(uint64_t){0});
     if (!problem && key->attribute_count > MAX_ATTRIBUTES)
         problem = arena_printf(arena, "attributes: more than %d entries", MAX_ATTRIBUTES);
     for (size_t i = 0; !problem && i < key->attribute_count; i++) {
@@ -183,11 +190,10 @@ static const char *fill_key(struct arena *arena, const Key *message, struct text
 struct stored_key *stored_key_create(struct arena *scratch, const Key *message,
                                      const char **problem)
 {
-    struct text extras = message->base.n_unknown_fields
-                             ? message_bytes(scratch, &(Key){.base = message->base})
-                             : TEXT("");
-    size_t size =
-        sizeof(struct stored_key) + message->holder.len + 1 + message->id.len + extras.size;
+    struct text extras = message_bytes(
+        scratch, &(Key){message->base, .prefix = message->prefix, .created = message->created});
+    size_t size = sizeof(struct stored_key) + message->holder.len + 1 + message->id.len +
+                  message->counts_as.len + extras.size;
     for (size_t i = 0; i < message->n_attributes; i++)
         size += sizeof(struct attribute) + message->attributes[i]->key.len +
                 message->attributes[i]->value.len;
@@ -272,6 +278,7 @@ Key *key_describe(struct arena *arena, const struct api_key *key)
     Key *message = message_new(arena, &DESCRIPTOR_OF(key));
     message->holder = to_wire(key->holder);
     message->id = to_wire(key->id);
+    message->counts_as = to_wire(key->counts_as);
     message->hash = to_wire(key_hash_format(arena, key->hash_bytes));
     message->expires = optional_time(arena, key->expires_ms);
     message_set_text(message, "disabled", key->is_disabled ? TEXT("true") : TEXT("false"));
@@ -288,8 +295,10 @@ Key *key_describe(struct arena *arena, const struct api_key *key)
 Key *stored_key_describe(struct arena *arena, const struct stored_key *stored)
 {
     Key *message = key_describe(arena, &stored->key);
-    if (stored->extras.size)
-        message->base = ((Key *)decode_extras(arena, &DESCRIPTOR_OF(key), stored->extras))->base;
+    const Key *extras = decode_extras(arena, &DESCRIPTOR_OF(key), stored->extras);
+    message->base = extras->base;
+    message->prefix = extras->prefix;
+    message->created = extras->created;
     return message;
 }
 

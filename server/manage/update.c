@@ -299,7 +299,8 @@ static const char *clear_key_field(struct arena *arena, Key *key, struct map *at
 
 const char *key_update(struct arena *arena, Key *key, const Key *write)
 {
-    static const char *const names[] = {"holder", "id", "hash", "expires", "disabled"};
+    static const char *const names[] = {"holder",   "id",     "hash",    "expires",
+                                        "disabled", "prefix", "created", "counts_as"};
     struct map attributes = index_entries(arena, (void *const *)key->attributes, key->n_attributes);
     const char *problem = NULL;
     for (size_t i = 0; !problem && i < write->n_clear; i++)

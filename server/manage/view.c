@@ -198,7 +198,8 @@ static void add_key(struct viewing *viewing, const struct api_key *key,
     struct arena *arena = viewing->arena;
     AccountView *view = viewing->view;
     Key *message = *ARENA_PUSH(arena, view->account->keys, view->account->n_keys) =
-        key_describe(arena, key);
+        key->file_holder ? key_describe(arena, key)
+                         : stored_key_describe(arena, (const struct stored_key *)key);
     add_value(viewing, arena_printf(arena, "keys.%.*s", TEXT_ARG(key->id)),
               summarise_key(arena, message), source,
               hidden ? summarise_key(arena, key_describe(arena, hidden)) : TEXT(""));

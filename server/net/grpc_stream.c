@@ -37,7 +37,7 @@ struct grpc_request {
 static size_t buffered_bytes(const struct grpc_stream *stream)
 {
     return stream->in.capacity + stream->out.capacity + stream->token.capacity +
-           stream->message.capacity;
+           stream->traceparent.capacity + stream->message.capacity;
 }
 
 static void account(struct grpc_stream *stream)
@@ -59,7 +59,8 @@ struct grpc_stream *grpc_stream_open(struct grpc_session *session, int32_t id)
         stream = must(calloc(1, sizeof *stream));
     }
     memset(stream, 0, offsetof(struct grpc_stream, in));
-    stream->in.size = stream->out.size = stream->token.size = stream->message.size = 0;
+    stream->in.size = stream->out.size = stream->token.size = stream->traceparent.size =
+        stream->message.size = 0;
     stream->session = session;
     stream->pool = pool;
     stream->id = id;
@@ -72,6 +73,7 @@ void grpc_stream_free(struct grpc_stream *stream)
     buffer_free(&stream->in);
     buffer_free(&stream->out);
     buffer_free(&stream->token);
+    buffer_free(&stream->traceparent);
     buffer_free(&stream->message);
     free(stream);
 }
@@ -295,6 +297,8 @@ static struct rpc *begin_request(struct grpc_stream *stream, uint64_t read_at_ns
     LIST_INSERT_HEAD(&stream->running, request, link);
     stream->running_count++;
     rpc_pin(&request->rpc);
+    if (stream->traceparent.size)
+        rpc_note_trace(&request->rpc, buffer_text(&stream->traceparent));
     return &request->rpc;
 }
 
@@ -332,6 +336,8 @@ void grpc_stream_on_header(struct grpc_stream *stream, struct text name, struct 
     } else if (text_is(name, "authorization")) {
         stream->token.size = 0;
         buffer_add(&stream->token, bearer_token(value));
+    } else if (text_is(name, "traceparent") && stream->pool->engine->service->tracer.is_on) {
+        buffer_add(&stream->traceparent, value);
     } else if (text_is(name, "grpc-encoding")) {
         stream->encoding = text_is(value, "identity") ? ENCODING_NONE
                            : text_is(value, "gzip")   ? ENCODING_GZIP

@@ -49,6 +49,7 @@ struct grpc_stream {
     struct buffer in;
     struct buffer out;
     struct buffer token;
+    struct buffer traceparent;
     struct buffer message; /* of its status; before that, a path that is no method's */
 };
 

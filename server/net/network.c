@@ -12,7 +12,7 @@
 
 /* Kept back from connections: for files, for each worker's loop, and for the connections that are
  * accepted while others are still being shed. */
-#define RESERVED_DESCRIPTORS 32
+#define RESERVED_DESCRIPTORS 40
 #define DESCRIPTORS_PER_WORKER 6
 #define OVERLAP_CONNECTIONS 8
 #define ACCEPTS_PER_TURN 64

@@ -60,8 +60,19 @@ struct activity_feed *activity_add_feed(struct activity *activity)
     return feed;
 }
 
+void activity_note_spending(struct activity_feed *feed, const struct spending *spending)
+{
+    note_write_spending(&feed->noted, spending);
+}
+
 void activity_note(struct activity_feed *feed, const struct decision *decision)
 {
+    const struct caller *caller = &decision->caller;
+    if (caller->org.size && !decision->is_repeat)
+        note_write_spending(&feed->noted,
+                            &(struct spending){caller->holder, caller->org, decision->now.wall_ms,
+                                               decision->matches,
+                                               decision->match_count + decision->unlimited_count});
     if (decision->action != ACTION_CONSUME || decision->is_repeat)
         return;
     note_write(&feed->noted, decision);
@@ -235,4 +246,10 @@ int activity_scan(struct activity *activity, const struct history_query *query)
     int error = save(activity);
     pthread_mutex_unlock(&activity->lock);
     return error ? error : history_scan(activity->database, query);
+}
+
+int activity_read_last_use(struct activity *activity, struct text holder, struct text key_id,
+                           uint64_t *time_ms)
+{
+    return history_read_last_use(activity->database, holder, key_id, time_ms);
 }

@@ -27,6 +27,16 @@ int activity_read_bookmark(struct activity *activity, struct buffer *out);
 /* For one deciding thread. It lasts as long as the activity. */
 struct activity_feed *activity_add_feed(struct activity *activity);
 void activity_note(struct activity_feed *feed, const struct decision *decision);
+/* What a holder's call or Settle has spent of its org's budgets. */
+struct spending {
+    struct text holder;
+    struct text org;
+    uint64_t wall_ms;
+    const struct match *matches;
+    size_t match_count;
+};
+
+void activity_note_spending(struct activity_feed *feed, const struct spending *spending);
 /* Makes what was noted visible. */
 void activity_hand_over(struct activity_feed *feed);
 
@@ -34,3 +44,5 @@ void activity_hand_over(struct activity_feed *feed);
 struct history_reach activity_reach(const struct activity *activity);
 /* Scans the history, with every call that was handed over in it. Returns LMDB's error. */
 int activity_scan(struct activity *activity, const struct history_query *query);
+int activity_read_last_use(struct activity *activity, struct text holder, struct text key_id,
+                           uint64_t *time_ms);

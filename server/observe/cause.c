@@ -10,7 +10,9 @@ struct text refusal_cause(const struct decision *decision)
     case OUTCOME(SUBSCRIPTION_REQUIRED):
         return TEXT("subscription_required");
     case OUTCOME(UNAUTHENTICATED):
-        return TEXT("unauthenticated");
+        return !decision->caller.ended_key              ? TEXT("unauthenticated")
+               : decision->caller.ended_key->is_revoked ? TEXT("key_revoked")
+                                                        : TEXT("key_expired");
     case OUTCOME(UNAVAILABLE):
         return TEXT("unavailable");
     case OUTCOME(RATE_LIMITED):

@@ -3,5 +3,5 @@
 
 #include "decide/subject.h"
 
-/* The limit's name, or for the gate "disabled", "subscription_required" or "unauthenticated". */
+/* The limit's name, or a word for the gate's reason, such as "disabled" or "key_expired". */
 struct text refusal_cause(const struct decision *decision);

@@ -101,7 +101,54 @@ static struct text name_of(enum row_kind kind, const ActivityRow *row)
 {
     if (kind == ROW_REFUSAL)
         return from_wire(row->request_id);
-    return from_wire(kind == ROW_IP_REFUSED || kind == ROW_IP_ALLOWED ? row->ip : row->holder);
+    if (kind >= ROW_ORG_CALLS)
+        return from_wire(row->member_of);
+    return from_wire(kind == ROW_IP_REFUSED || kind == ROW_IP_ALLOWED || kind > ROW_REFUSAL
+                         ? row->ip
+                         : row->holder);
+}
+
+/* Its key follows all rows. */
+struct last_use {
+    char key[8 + 1 + 16];
+    uint64_t time_ms;
+};
+
+static struct last_use last_use_of(struct text holder, struct text key_id)
+{
+    struct last_use use = {"\xFF\xFF\xFF\xFF\xFF\xFF\xFF\xFFk", 0};
+    put_integer(put_integer(use.key + 9, hash_text(holder, 0), 8), hash_text(key_id, 0), 8);
+    return use;
+}
+
+static int read_last_use(struct database_txn *txn, void *context)
+{
+    struct last_use *use = context;
+    struct text value;
+    int error = database_get(txn, TABLE, (struct text){use->key, sizeof use->key}, &value);
+    use->time_ms = error ? 0 : database_key_number(value);
+    return error == MDB_NOTFOUND ? 0 : error;
+}
+
+int history_read_last_use(struct database *database, struct text holder, struct text key_id,
+                          uint64_t *time_ms)
+{
+    struct last_use use = last_use_of(holder, key_id);
+    int error = database_read(database, read_last_use, &use);
+    *time_ms = use.time_ms;
+    return error;
+}
+
+/* Only once an hour, since these writes are scattered. */
+static int note_use(struct database_txn *txn, const ActivityRow *row)
+{
+    struct last_use use = last_use_of(from_wire(row->holder), from_wire(row->key_id));
+    uint64_t time_ms = row->at_ms + row->last_call_ms, storage;
+    int error = read_last_use(txn, &use);
+    return error || time_ms < use.time_ms + HOUR_MS
+               ? error
+               : database_put(txn, TABLE, (struct text){use.key, sizeof use.key},
+                              database_number_key(time_ms, &storage));
 }
 
 static int add_entry(struct database_txn *txn, const struct history_entry *entry)
@@ -119,6 +166,7 @@ static int add_entry(struct database_txn *txn, const struct history_entry *entry
     if (before) {
         sum.allowed += before->allowed;
         sum.refused += before->refused;
+        sum.spent += before->spent;
         sum.request_id = before->request_id.len ? before->request_id : sum.request_id;
     }
     if (before && before->last_call_ms > sum.last_call_ms) {
@@ -126,10 +174,11 @@ static int add_entry(struct database_txn *txn, const struct history_entry *entry
         sum.plan = before->plan;
         sum.org = before->org;
         sum.subscription = before->subscription;
+        sum.member_of = before->member_of;
     }
     error = database_put(txn, TABLE, key, message_bytes(&arena, &sum));
     arena_free(&arena);
-    return error;
+    return error || !sum.known_key || entry->kind > ROW_REFUSAL ? error : note_use(txn, &sum);
 }
 
 static int note_minute(void *minute, struct text key, struct text value)
@@ -172,13 +221,15 @@ static int drop_allowed_rows(struct database_txn *txn, const struct adding *addi
     uint64_t minute = MAX(reach.allowed_from_ms, adding->oldest_ms) / MINUTE_MS, storage;
     for (; !error && minute < end && *total < MAX_DELETED_PER_WRITE && is_too_large(txn, adding);
          minute++) {
-        struct history_key first = make_key(minute, ROW_HOLDER_ALLOWED, TEXT(""), 0),
-                           past = make_key(minute, ROW_REFUSAL, TEXT(""), 0);
-        size_t deleted;
-        error = database_delete_range(txn, TABLE, (struct text){first.bytes, MINUTE_AND_KIND_BYTES},
-                                      (struct text){past.bytes, MINUTE_AND_KIND_BYTES}, SIZE_MAX,
-                                      &deleted);
-        *total += deleted;
+        static const unsigned ranges[][2] = {{ROW_HOLDER_ALLOWED, ROW_REFUSAL},
+                                             {ROW_ORG_CALLS, ROW_KINDS}};
+        for (size_t i = 0, deleted; !error && i < COUNT_OF(ranges); i++, *total += deleted) {
+            struct history_key first = make_key(minute, ranges[i][0], TEXT(""), 0),
+                               past = make_key(minute, ranges[i][1], TEXT(""), 0);
+            error = database_delete_range(
+                txn, TABLE, (struct text){first.bytes, MINUTE_AND_KIND_BYTES},
+                (struct text){past.bytes, MINUTE_AND_KIND_BYTES}, SIZE_MAX, &deleted);
+        }
     }
     return error ? error
                  : database_put(txn, TABLE, TRIMMED_KEY,
@@ -210,23 +261,33 @@ static int compare_entries(const void *a, const void *b)
                   sizeof(struct history_key));
 }
 
-int history_add(struct database *database, struct history_entry *entries, size_t count,
+static struct history_entry keyed(enum row_kind kind, const ActivityRow *row)
+{
+    uint64_t rest_hash =
+        hash_text(from_wire(row->key_id), hash_text(from_wire(row->cause), row->status));
+    if (kind >= ROW_REFUSAL)
+        rest_hash = hash_text(from_wire(row->holder), rest_hash + row->at_ms);
+    return (struct history_entry){
+        kind, row, make_key(row->at_ms / MINUTE_MS, kind, name_of(kind, row), rest_hash)};
+}
+
+int history_add(struct database *database, const struct history_entry *entries, size_t count,
                 uint64_t wall_ms, uint64_t max_bytes, struct text bookmark)
 {
-    for (struct history_entry *entry = entries; entry < entries + count; entry++) {
-        const ActivityRow *row = entry->row;
-        uint64_t rest_hash =
-            hash_text(from_wire(row->key_id), hash_text(from_wire(row->cause), row->status));
-        if (entry->kind == ROW_REFUSAL)
-            rest_hash = hash_text(from_wire(row->holder), rest_hash + row->at_ms);
-        entry->key =
-            make_key(row->at_ms / MINUTE_MS, entry->kind, name_of(entry->kind, row), rest_hash);
+    struct history_entry *all = must(reallocarray(NULL, 2 * count + 1, sizeof *all)), *end = all;
+    for (const struct history_entry *entry = entries; entry < entries + count; entry++) {
+        *end++ = keyed(entry->kind, entry->row);
+        if (entry->row->member_of.len &&
+            (entry->kind == ROW_HOLDER_ALLOWED || entry->kind == ROW_HOLDER_REFUSED))
+            *end++ = keyed(ROW_ORG_CALLS, entry->row);
     }
-    qsort(entries, count, sizeof *entries, compare_entries);
+    qsort(all, (size_t)(end - all), sizeof *all, compare_entries);
     uint64_t oldest_ms = wall_ms - MIN(wall_ms, MAX_ACTIVITY_DAYS * DAY_MS);
-    return database_write(
+    int error = database_write(
         database, add_entries,
-        &(struct adding){entries, count, wall_ms, oldest_ms, max_bytes, bookmark});
+        &(struct adding){all, (size_t)(end - all), wall_ms, oldest_ms, max_bytes, bookmark});
+    free(all);
+    return error;
 }
 
 static int read_bookmark(struct database_txn *txn, void *out)
@@ -270,7 +331,7 @@ static int scan_minute(struct database_txn *txn, void *context)
     const struct history_query *query = scanning->query;
     int error = 0;
     scanning->next_minute = UINT64_MAX;
-    for (unsigned kind = 0; kind <= ROW_REFUSAL && !error && !scanning->is_stopped; kind++) {
+    for (unsigned kind = 0; kind < ROW_KINDS && !error && !scanning->is_stopped; kind++) {
         if (!(query->kinds >> kind & 1))
             continue;
         struct history_key key = make_key(scanning->minute, kind, query->name, 0);

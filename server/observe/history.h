@@ -15,7 +15,12 @@ enum row_kind {
     ROW_IP_REFUSED,
     ROW_HOLDER_ALLOWED,
     ROW_IP_ALLOWED,
-    ROW_REFUSAL, /* one call, under its request id */
+    ROW_REFUSAL,           /* one call, under its request id */
+    ROW_IP_HOLDER_REFUSED, /* a holder's, under its address */
+    ROW_IP_LIMITED,        /* those of all holders at an address that a limit per ip refused */
+    ROW_ORG_CALLS,         /* a holder's, under its org; history_add makes these */
+    ROW_ORG_SPENT,
+    ROW_KINDS,
 };
 
 /* Makes the folder if it is missing. NULL after logging why not. */
@@ -31,10 +36,14 @@ struct history_entry {
 
 /* Adds their counts to the stored ones, then drops the oldest rows past the age or size limit; for
  * size, those of allowed callers first. A `bookmark` that is not empty is stored with them. */
-int history_add(struct database *database, struct history_entry *entries, size_t count,
+int history_add(struct database *database, const struct history_entry *entries, size_t count,
                 uint64_t wall_ms, uint64_t max_bytes, struct text bookmark);
 /* Adds the last one to `out`. */
 int history_read_bookmark(struct database *database, struct buffer *out);
+
+/* When a key was last used, to the hour; 0 if never. Newer rows tell the rest. */
+int history_read_last_use(struct database *database, struct text holder, struct text key_id,
+                          uint64_t *time_ms);
 
 /* Both are 0 if it is empty. */
 struct history_reach {

@@ -18,6 +18,7 @@ enum note_text {
     NOTE_PLAN,
     NOTE_ORG,
     NOTE_SUBSCRIPTION,
+    NOTE_MEMBER_OF,
     NOTE_REQUEST_ID,
     NOTE_TEXTS,
 };
@@ -25,7 +26,11 @@ enum note_text {
 /* Its texts follow it. */
 struct note_head {
     uint64_t wall_ms;
+    int64_t
+        spent; /* if not 0, it tells of no call, but of spending on the limit that is its cause */
     uint16_t status;
+    bool has_known_key;
+    bool is_limited_per_ip;
     uint16_t sizes[NOTE_TEXTS];
 };
 
@@ -39,35 +44,17 @@ struct counted_row {
     struct text key;
     ActivityRow row;
     enum row_kind kind;
+    bool is_unsaved;
     unsigned kept_refusals;
-    unsigned terms_room; /* in the block that holds its plan, org and subscription */
+    unsigned terms_room; /* in the block that holds its plan, orgs and subscription */
 };
 
-void note_write(struct buffer *out, const struct decision *decision)
+ALWAYS_INLINE void write_note(struct buffer *out, struct note_head head,
+                              const struct text texts[NOTE_TEXTS])
 {
-    const struct caller *caller = &decision->caller;
-    bool is_refused = decision->reply.outcome != OUTCOME(ALLOWED);
-    struct buffer ip = {.arena = decision->arena};
-    if (!caller->holder.size ||
-        (decision->refuser && limit_counts_by(decision->refuser->limit, PER_IP)))
-        write_counted_address(&ip, decision);
-    const struct text texts[NOTE_TEXTS] = {
-        [NOTE_HOLDER] = caller->holder,
-        [NOTE_KEY_ID] = caller->key_id,
-        [NOTE_CAUSE] = is_refused ? refusal_cause(decision) : TEXT(""),
-        [NOTE_IP] = buffer_text(&ip),
-        [NOTE_PLAN] = caller->holder.size ? from_wire(decision->call->plan) : TEXT(""),
-        [NOTE_ORG] = caller->holder.size ? from_wire(decision->call->org) : TEXT(""),
-        [NOTE_SUBSCRIPTION] =
-            !caller->holder.size ? TEXT("") : from_wire(decision->call->subscription),
-        [NOTE_REQUEST_ID] =
-            is_refused ? text_or(decision->request_id, call_request_id(decision->call)) : TEXT(""),
-    };
-    struct note_head head = {.wall_ms = decision->now.wall_ms,
-                             .status = (uint16_t)decision->reply.status};
     char *start = buffer_room(out, sizeof head + (size_t)NOTE_TEXTS * MAX_NAME_BYTES);
     char *end = start + sizeof head;
-#pragma GCC unroll 8
+#pragma GCC unroll 9
     for (size_t i = 0; i < NOTE_TEXTS; i++) {
         assert(texts[i].size <= MAX_NAME_BYTES);
         head.sizes[i] = (uint16_t)texts[i].size;
@@ -77,14 +64,55 @@ void note_write(struct buffer *out, const struct decision *decision)
     buffer_end_at(out, end);
 }
 
+void note_write(struct buffer *out, const struct decision *decision)
+{
+    const struct caller *caller = &decision->caller;
+    const struct api_key *ended_key = caller->holder.size ? NULL : caller->ended_key;
+    bool is_refused = decision->reply.outcome != OUTCOME(ALLOWED);
+    bool is_limited_per_ip = decision->refuser && limit_counts_by(decision->refuser->limit, PER_IP);
+    struct buffer ip = {.arena = decision->arena};
+    if (!caller->holder.size || is_limited_per_ip || (is_refused && caller->has_ip))
+        write_counted_address(&ip, decision);
+    const struct text texts[NOTE_TEXTS] = {
+        [NOTE_HOLDER] = ended_key ? ended_key->holder : caller->holder,
+        [NOTE_KEY_ID] = ended_key ? ended_key->id : caller->key_id,
+        [NOTE_CAUSE] = is_refused ? refusal_cause(decision) : TEXT(""),
+        [NOTE_IP] = buffer_text(&ip),
+        [NOTE_PLAN] = caller->holder.size ? from_wire(decision->call->plan) : TEXT(""),
+        [NOTE_ORG] = caller->holder.size ? from_wire(decision->call->org) : TEXT(""),
+        [NOTE_SUBSCRIPTION] =
+            !caller->holder.size ? TEXT("") : from_wire(decision->call->subscription),
+        [NOTE_MEMBER_OF] = caller->org,
+        [NOTE_REQUEST_ID] =
+            is_refused ? text_or(decision->request_id, call_request_id(decision->call)) : TEXT(""),
+    };
+    write_note(out,
+               (struct note_head){decision->now.wall_ms, 0, (uint16_t)decision->reply.status,
+                                  caller->terms.key, .is_limited_per_ip = is_limited_per_ip},
+               texts);
+}
+
+void note_write_spending(struct buffer *out, const struct spending *spending)
+{
+    for (const struct match *match = spending->matches;
+         match < spending->matches + spending->match_count; match++)
+        if (match->spent && match->limit->scope == SCOPE_ORG)
+            write_note(out, (struct note_head){spending->wall_ms, .spent = match->spent},
+                       (const struct text[NOTE_TEXTS]){[NOTE_HOLDER] = spending->holder,
+                                                       [NOTE_CAUSE] = match->limit->name,
+                                                       [NOTE_MEMBER_OF] = spending->org});
+}
+
 static bool is_by_holder(enum row_kind kind)
 {
-    return kind == ROW_HOLDER_ALLOWED || kind == ROW_HOLDER_REFUSED || kind == ROW_REFUSAL;
+    return kind == ROW_HOLDER_ALLOWED || kind == ROW_HOLDER_REFUSED ||
+           (kind >= ROW_REFUSAL && kind != ROW_IP_LIMITED);
 }
 
 static bool is_by_ip(enum row_kind kind)
 {
-    return kind == ROW_IP_ALLOWED || kind == ROW_IP_REFUSED || kind == ROW_REFUSAL;
+    return kind == ROW_IP_ALLOWED || kind == ROW_IP_REFUSED ||
+           (kind >= ROW_REFUSAL && kind <= ROW_IP_LIMITED);
 }
 
 static ProtobufCBinaryData keep(struct minute *minute, const struct note *note, enum note_text text,
@@ -103,11 +131,14 @@ static void take_terms(struct minute *minute, struct counted_row *counted, const
     if (call_ms < row->last_call_ms)
         return;
     row->last_call_ms = call_ms;
-    ProtobufCBinaryData *const members[] = {&row->plan, &row->org, &row->subscription};
+    ProtobufCBinaryData *const members[] = {&row->plan, &row->org, &row->subscription,
+                                            &row->member_of};
     const struct text *texts = &note->texts[NOTE_PLAN];
-    _Static_assert(NOTE_SUBSCRIPTION - NOTE_PLAN + 1 == COUNT_OF(members), "they are adjacent");
-    size_t size = texts[0].size + texts[1].size + texts[2].size;
+    _Static_assert(NOTE_MEMBER_OF - NOTE_PLAN + 1 == COUNT_OF(members), "they are adjacent");
+    size_t size = texts[0].size + texts[1].size + texts[2].size + texts[3].size;
     char *out = (char *)row->plan.data;
+    if (!size && !out)
+        return;
     if (!out || size > counted->terms_room) {
         counted->terms_room = (unsigned)MAX(size, 2UL * counted->terms_room);
         out = arena_alloc(&minute->arena, counted->terms_room);
@@ -131,6 +162,10 @@ static struct counted_row *new_row(struct minute *minute, enum row_kind kind,
     row->key_id = keep(minute, note, NOTE_KEY_ID, is_by_holder(kind));
     if (is_by_holder(kind))
         take_terms(minute, counted, note);
+    if (note->head.has_known_key && is_by_holder(kind))
+        SET_OPTIONAL(row, known_key, true);
+    if (kind == ROW_ORG_SPENT)
+        SET_OPTIONAL(row, spent, 0);
     row->ip = keep(minute, note, NOTE_IP, is_by_ip(kind));
     row->cause = keep(minute, note, NOTE_CAUSE, true);
     row->request_id = keep(minute, note, NOTE_REQUEST_ID, kind > ROW_OTHERS);
@@ -144,14 +179,14 @@ static bool has_room(const struct minute *minute, enum row_kind kind)
     if (kind == ROW_HOLDER_REFUSED)
         return minute->refused_holders < most + most / 8 || minute->rows.count < most + most / 2;
     return kind <= ROW_OTHERS ||
-           minute->rows.count < most + (kind == ROW_IP_REFUSED ? most / 4 : 0);
+           minute->rows.count < most + (is_by_ip(kind) && kind != ROW_IP_ALLOWED ? most / 4 : 0);
 }
 
 static struct text row_key(char bytes[MAX_ROW_KEY_BYTES], enum row_kind kind,
                            const struct note *note)
 {
     assert(note->texts[NOTE_CAUSE].size + note->texts[NOTE_HOLDER].size +
-               note->texts[NOTE_KEY_ID].size + note->texts[NOTE_IP].size + 6 <=
+               note->texts[NOTE_KEY_ID].size + note->texts[NOTE_IP].size + 7 <=
            MAX_ROW_KEY_BYTES);
     char *end = put_integer(
         bytes, (note->head.wall_ms / MINUTE_MS % 2) << 24 | (uint64_t)note->head.status << 8 | kind,
@@ -161,8 +196,10 @@ static struct text row_key(char bytes[MAX_ROW_KEY_BYTES], enum row_kind kind,
     if (is_by_holder(kind)) {
         end = text_put(end, note->texts[NOTE_HOLDER]);
         *end++ = '\0';
-        end = text_put(end, note->texts[NOTE_KEY_ID]);
-    } else if (is_by_ip(kind)) {
+        end = text_put(end, note->texts[kind == ROW_ORG_SPENT ? NOTE_MEMBER_OF : NOTE_KEY_ID]);
+    }
+    if (is_by_ip(kind)) {
+        *end++ = '\0';
         end = text_put(end, note->texts[NOTE_IP]);
     }
     return (struct text){bytes, (size_t)(end - bytes)};
@@ -202,18 +239,25 @@ static struct counted_row *find_sum(struct minute *minute, enum row_kind kind,
     return *last;
 }
 
+static void mark_unsaved(struct minute *minute, struct counted_row *counted)
+{
+    if (counted->is_unsaved)
+        return;
+    if (minute->unsaved_count == minute->unsaved_room) {
+        minute->unsaved_room = 2 * minute->unsaved_room + 64;
+        minute->unsaved =
+            must(reallocarray(minute->unsaved, minute->unsaved_room, sizeof *minute->unsaved));
+    }
+    minute->unsaved[minute->unsaved_count++] =
+        (struct history_entry){.kind = counted->kind, .row = &counted->row};
+    counted->is_unsaved = true;
+}
+
 static void count(struct minute *minute, struct counted_row *counted, uint64_t calls)
 {
     ActivityRow *row = &counted->row;
-    if (calls && !row->allowed && !row->refused) {
-        if (minute->unsaved_count == minute->unsaved_room) {
-            minute->unsaved_room = 2 * minute->unsaved_room + 64;
-            minute->unsaved =
-                must(reallocarray(minute->unsaved, minute->unsaved_room, sizeof *minute->unsaved));
-        }
-        minute->unsaved[minute->unsaved_count++] =
-            (struct history_entry){.kind = counted->kind, .row = row};
-    }
+    if (calls)
+        mark_unsaved(minute, counted);
     *(row->status == 200 ? &row->allowed : &row->refused) += calls;
 }
 
@@ -231,6 +275,8 @@ static void keep_refusal(struct minute *minute, struct counted_row *counted,
 
 static enum row_kind own_kind(const struct note *note)
 {
+    if (note->head.spent)
+        return ROW_ORG_SPENT;
     if (note->texts[NOTE_HOLDER].size)
         return note->head.status == 200 ? ROW_HOLDER_ALLOWED : ROW_HOLDER_REFUSED;
     return note->head.status == 200 ? ROW_IP_ALLOWED : ROW_IP_REFUSED;
@@ -239,6 +285,13 @@ static enum row_kind own_kind(const struct note *note)
 static void count_note(struct minute *minute, const struct note *note, struct text own_key)
 {
     struct counted_row *own = find_row_by_key(minute, own_kind(note), note, own_key);
+    if (note->head.spent) {
+        if (own) {
+            mark_unsaved(minute, own);
+            own->row.spent += note->head.spent;
+        }
+        return;
+    }
     count(minute, own ? own : find_sum(minute, ROW_OTHERS, note), 1);
     count(minute, find_sum(minute, ROW_TOTAL, note), 1);
     if (own && is_by_holder(own->kind))
@@ -246,8 +299,11 @@ static void count_note(struct minute *minute, const struct note *note, struct te
     if (own && note->head.status != 200)
         keep_refusal(minute, own, note);
     bool has_both = note->texts[NOTE_HOLDER].size && note->texts[NOTE_IP].size;
-    struct counted_row *by_ip = has_both ? find_row(minute, ROW_IP_REFUSED, note) : NULL;
+    struct counted_row *by_ip = has_both ? find_row(minute, ROW_IP_HOLDER_REFUSED, note) : NULL;
     if (by_ip)
+        count(minute, by_ip, 1);
+    if (has_both && note->head.is_limited_per_ip &&
+        (by_ip = find_row(minute, ROW_IP_LIMITED, note)))
         count(minute, by_ip, 1);
 }
 
@@ -302,6 +358,8 @@ void minute_mark_saved(struct minute *minute)
     for (size_t i = 0; i < minute->unsaved_count; i++) {
         ActivityRow *row = (ActivityRow *)minute->unsaved[i].row;
         row->allowed = row->refused = 0;
+        row->spent = 0;
+        CONTAINER_OF(row, struct counted_row, row)->is_unsaved = false;
     }
     minute->unsaved_count = 0;
 }

@@ -2,10 +2,10 @@
  * current minute. For activity.c alone. */
 #pragma once
 
-#include "decide/decision.h"
-#include "observe/history.h"
+#include "observe/activity.h"
 
 void note_write(struct buffer *out, const struct decision *decision);
+void note_write_spending(struct buffer *out, const struct spending *spending);
 
 /* Set `max_callers` and zero the rest. */
 struct minute {

@@ -35,6 +35,7 @@ struct api_key {
     struct text hash; /* points to `hash_bytes` */
     unsigned char hash_bytes[KEY_HASH_BYTES];
     struct text id;
+    struct text counts_as; /* after a rotation, its successor's id */
     struct text holder;
     struct text holder_and_id;         /* of a stored key; see key_holder_and_id */
     const struct account *file_holder; /* NULL for a stored key */

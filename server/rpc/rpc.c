@@ -66,6 +66,15 @@ void rpc_unpin(struct rpc *rpc)
     rpc->lease = NULL;
 }
 
+void rpc_note_trace(struct rpc *rpc, struct text traceparent)
+{
+    struct trace_parent parent = {0};
+    if (!rpc->trace && rpc->engine->service->tracer.is_on)
+        trace_parent_read(traceparent, &parent);
+    if (parent.started_ns)
+        rpc->trace = memcpy(arena_alloc(&rpc->arena, sizeof parent), &parent, sizeof parent);
+}
+
 void rpc_send(struct rpc *rpc, const void *reply)
 {
     assert(rpc->method->kind != METHOD_UNARY);
@@ -140,6 +149,7 @@ struct decision *rpc_new_decision(struct rpc *rpc, const Call *call, enum action
     decision->done = done;
     decision->context = context;
     decision->patience = &rpc->patience;
+    decision->trace = rpc->trace;
     decision->is_shed = !rpc->is_admitted && rpc->engine->decider.session->is_overloaded;
     rpc->is_admitted = !decision->is_shed;
     assert(rpc->lease);

@@ -25,8 +25,9 @@ struct rpc {
     const struct method *method;
     struct patience patience;
     struct lease *lease;
-    struct actor actor; /* on the admin port */
-    bool is_admitted;   /* one of its calls is, so all of them are */
+    const struct trace_parent *trace; /* NULL unless it is traced */
+    struct actor actor;               /* on the admin port */
+    bool is_admitted;                 /* one of its calls is, so all of them are */
 
     /* Set by the transport. Both must encode the reply before they return. */
     void (*finish)(struct rpc *rpc); /* called once, even if the client has gone */
@@ -82,6 +83,9 @@ const struct method *method_find(const struct method *methods, struct text path)
  * the handler runs, and unpins when it finishes; a handler that stays for long unpins earlier. */
 void rpc_pin(struct rpc *rpc);
 void rpc_unpin(struct rpc *rpc);
+
+/* For a transport, or a handler whose request has headers of its own. The first good one counts. */
+void rpc_note_trace(struct rpc *rpc, struct text traceparent);
 
 /* One reply of a stream, with more to come. */
 void rpc_send(struct rpc *rpc, const void *reply);

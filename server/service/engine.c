@@ -69,6 +69,8 @@ bool engine_sheds(struct engine *engine, size_t call_count)
 
 void engine_observe(struct engine *engine, const struct decision *decision)
 {
+    if (decision->trace)
+        tracer_add(&engine->service->tracer, decision->trace, decision);
     if (decision->failure) {
         tally_event(&engine->tally, decision->patience->is_cancelled ? EVENT_CANCELLED
                                     : strcmp(decision->failure, NO_ROOM_TO_RECORD) == 0
@@ -96,6 +98,11 @@ void engine_observe_settlement(struct engine *engine, const struct settlement *s
     if (settlement->problem || settlement->failure)
         return;
     tally_event(&engine->tally, events[settlement->reply.result]);
+    const struct receipt *receipt = &settlement->known;
+    if (receipt->org.size && settlement->reply.result == SETTLED_AS(SETTLED))
+        activity_note_spending(
+            engine->feed, &(struct spending){receipt->holder, receipt->org, settlement->wall_ms,
+                                             settlement->matches, settlement->match_count});
     for (size_t i = 0; i < settlement->request->n_cost; i++)
         tally_unit(&engine->tally, settlement->policy,
                    from_wire(settlement->request->cost[i]->key));

@@ -1,6 +1,5 @@
 #include "service/reclaimer.h"
 
-#include "base/condition.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "decide/cells.h"
@@ -44,46 +43,28 @@ static void clear_owners(struct reclaimer *reclaimer, struct text owners)
             reclaimer_add_owner(reclaimer, purge.owner);
 }
 
-static void *reclaim(void *context)
+static uint64_t reclaim(void *context)
 {
     struct reclaimer *reclaimer = context;
-    pthread_setname_np(pthread_self(), "ration-reclaim");
     pthread_mutex_lock(&reclaimer->lock);
-    while (reclaimer->is_running) {
-        struct buffer owners = reclaimer->owners;
-        reclaimer->owners = (struct buffer){0};
-        pthread_mutex_unlock(&reclaimer->lock);
-        clear_owners(reclaimer, buffer_text(&owners));
-        buffer_free(&owners);
-        clear_removed_limits(reclaimer);
-
-        pthread_mutex_lock(&reclaimer->lock);
-        if (reclaimer->is_running)
-            condition_wait(&reclaimer->stops, &reclaimer->lock, SECOND_MS);
-    }
+    struct buffer owners = reclaimer->owners;
+    reclaimer->owners = (struct buffer){0};
     pthread_mutex_unlock(&reclaimer->lock);
-    arena_drop_spares();
-    return NULL;
+    clear_owners(reclaimer, buffer_text(&owners));
+    buffer_free(&owners);
+    clear_removed_limits(reclaimer);
+    return SECOND_MS;
 }
 
 bool reclaimer_start(struct reclaimer *reclaimer, struct store *store, struct directory *directory)
 {
-    *reclaimer = (struct reclaimer){store, directory, .is_running = true};
-    if (pthread_create(&reclaimer->thread, NULL, reclaim, reclaimer) == 0)
-        return true;
-    log_error("cannot start a thread");
-    return reclaimer->is_running = false;
+    *reclaimer = (struct reclaimer){store, .directory = directory};
+    return periodic_start(&reclaimer->periodic, "ration-reclaim", reclaim, reclaimer);
 }
 
 void reclaimer_stop(struct reclaimer *reclaimer)
 {
-    pthread_mutex_lock(&reclaimer->lock);
-    bool was_running = reclaimer->is_running;
-    reclaimer->is_running = false;
-    pthread_cond_signal(&reclaimer->stops);
-    pthread_mutex_unlock(&reclaimer->lock);
-    if (was_running)
-        pthread_join(reclaimer->thread, NULL);
+    periodic_stop(&reclaimer->periodic);
     buffer_free(&reclaimer->owners);
 }
 

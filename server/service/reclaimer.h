@@ -3,19 +3,18 @@
  * that is put back has lost nothing. */
 #pragma once
 
+#include "base/periodic.h"
 #include "directory/directory.h"
 #include "store/store.h"
 
 struct reclaimer {
     struct store *store;
     struct directory *directory;
-    pthread_t thread;
+    struct periodic periodic;
     uint64_t cleared_policy; /* a hash of the last whose removed limits were cleared */
 
     pthread_mutex_t lock; /* for what follows */
-    pthread_cond_t stops;
     struct buffer owners;
-    bool is_running;
 };
 
 /* Logs why it failed. */

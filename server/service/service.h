@@ -2,10 +2,11 @@
  * how it may be used, and the server's owner frees them. */
 #pragma once
 
-#include "archive/archiver.h"
+#include "archive/webhook.h"
 #include "manage/account_store.h"
 #include "observe/activity.h"
 #include "observe/sharers.h"
+#include "observe/tracer.h"
 #include "service/reclaimer.h"
 #include "service/reload.h"
 #include "service/tokens.h"
@@ -21,6 +22,8 @@ struct service {
     struct journal_writer *journal;
     struct activity *activity;
     struct archiver archiver;
+    struct webhook webhook;
+    struct tracer tracer;
     struct sharers sharers;
     struct reclaimer reclaimer;
     struct replica *replica; /* for status and metrics; NULL for a single server */

@@ -53,7 +53,7 @@ def test_ten_thousand_idle_and_slow_connections(serve, stack):
 
 
 def test_running_out_of_descriptors_sheds_the_idle(serve, stack):
-    server = serve(ROOMY, wrapper=["prlimit", "--nofile=160"])
+    server = serve(ROOMY, wrapper=["prlimit", "--nofile=200"])
     consume = stub(stack.enter_context(server.channel(**{"grpc.enable_retries": 0})), "Consume")
     kept = http.client.HTTPConnection("127.0.0.1", server.http)
     stack.callback(kept.close)

@@ -85,3 +85,13 @@
   steps:
     - {consume: {path: /v1/items}, status: 401, headers: {WWW-Authenticate: Bearer}}
     - {consume: {holder: a, path: /v1/items}, status: 200, headers: {WWW-Authenticate: null}}
+
+- name: three plans - Free stops, Pro pays from its wallet, and Enterprise goes on
+  policy: three-plans
+  steps:
+    - {consume: {holder: f, org: f, cost: {tokens: 60000}}, times: 2, passes: 1, status: 429}
+    - {grant: {org: p, limit: wallet, amount: 1500000, id: x}}
+    - {consume: {holder: p, org: p, plan: pro, cost: {tokens: 3000000}}, times: 3, passes: 2, status: 402, headers: {X-Credit-Left: "500000"}}
+    - {consume: {holder: e, org: e, plan: enterprise, cost: {tokens: 30000000}}, times: 3, passes: 3}
+    - {consume: {holder: e, org: e, plan: enterprise, subscription: canceled}, status: 429}
+    - {consume: {api_key: guess, ip: 192.0.2.1}, times: 21, status: 429, wait_ms: 60000}

@@ -4,6 +4,8 @@
 
 #include "../unit/support.h"
 #include "base/memory.h"
+#include "decide/recording.h"
+#include "fleet/counters/room.h"
 
 #include <sodium.h>
 #include <stdlib.h>
@@ -22,6 +24,9 @@ static const char refilling[] =
     "  bucket: {rate: 20/s, burst: 9, routes: [/0]}\n"
     "  log: {rate: 40/3s, routes: [/1]}\n"
     "  window: {rate: 25/2s, algorithm: fixed_window, routes: [/1, /2], per: global}\n";
+static const char billing[] = "limits:\n"
+                              "  month: {rate: 20/month, overage: wallet, record: true}\n"
+                              "  wallet: {algorithm: prepaid}\n";
 static const char *const holders[HOLDERS] = {"a", "b", "c", "d"};
 static const char *const paths[] = {"/0", "/1", "/2"};
 #define PATHS COUNT_OF(paths)
@@ -402,9 +407,69 @@ SCENARIO(a_call_is_answered_before_its_deadline_or_dropped_if_it_is_cancelled, q
     arena_free(&patient->arena);
 }
 
+#define GRANTED 100000
+
+static void grant_to_all(void)
+{
+    for (size_t i = 0; i < HOLDERS; i++) {
+        struct arena arena = {0};
+        Credit credit = {PROTOBUF_C_MESSAGE_INIT(&DESCRIPTOR_OF(credit)),
+                         to_wire(text_of(holders[i])), .limit = to_wire(TEXT("wallet")),
+                         .amount = GRANTED, .id = to_wire(TEXT("x"))};
+        assert_null(simulation_grant(&model, &arena, &(struct trace_step){.grant = &credit},
+                                     &(Ration__V1__Granted){0}));
+        arena_free(&arena);
+    }
+}
+
+/* Each total is the number of its allowed calls, and each balance has paid what its total says. */
+static void assert_books_add_up(void)
+{
+    await_calm();
+    for (size_t holder = 0; holder < HOLDERS; holder++) {
+        struct question *question = ask(any_replica(), ACTION_CHECK, holder, 0);
+        const struct decision *decision = await_answer(question);
+        const struct cell *cell = decision->matches[0].meter->totals;
+        struct totals totals = totals_read(
+            &question->arena, room_peek(&(struct store_session){&question->replica->fleet.store},
+                                        cell, &question->arena));
+        const unsigned *admitted = counts.admitted[holder];
+        assert_int_equal(totals.count, 1);
+        assert_int_equal(totals.items->used, admitted[0] + admitted[1] + admitted[2]);
+        assert_int_equal(decision->matches[1].state.remaining, GRANTED - totals.items->prepaid);
+        assert_true(totals.items->prepaid > 0);
+        arena_free(&question->arena);
+    }
+}
+
+SCENARIO(totals_and_balances_are_exact_through_outages_and_lost_replies, billing, false)
+{
+    grant_to_all();
+    fake_valkey.lost_replies_per_mille = 5;
+    have_outages();
+    fake_valkey.lost_replies_per_mille = 0;
+    assert_true(counts.degraded > 0);
+    assert_books_add_up();
+}
+
+SCENARIO(totals_and_balances_are_exact_after_a_loss_that_one_replica_has_slept_through, billing,
+         false)
+{
+    grant_to_all();
+    load_for(500);
+    await_calm();
+    replicas[0].machine.cut_off_until_ns = world_now_ns + 4000 * MS;
+    take_down(any_node(), 100, "empty");
+    load_for(5000);
+    assert_books_add_up();
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(totals_and_balances_are_exact_through_outages_and_lost_replies),
+        cmocka_unit_test(
+            totals_and_balances_are_exact_after_a_loss_that_one_replica_has_slept_through),
         cmocka_unit_test(each_answer_is_a_single_servers_through_lost_replies_and_losses_of_data),
         cmocka_unit_test(a_distant_valkey_with_slow_moments_is_exact),
         cmocka_unit_test(a_replica_that_pauses_or_dies_lets_nothing_through),

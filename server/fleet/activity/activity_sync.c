@@ -116,7 +116,7 @@ static int merge(struct activity_sync *sync, const redisReply *entries, struct a
         const Shared *shared = message_decode(&arena, &DESCRIPTOR_OF(shared_activity),
                                               stream_entry_value(reply_at(entries, i)), &problem);
         for (size_t j = 0; shared && shared->sender != sync->sender && j < shared->n_rows; j++)
-            if (shared->rows[j]->row && shared->rows[j]->kind <= ROW_REFUSAL)
+            if (shared->rows[j]->row && shared->rows[j]->kind < ROW_KINDS)
                 *ARENA_PUSH(&arena, rows, count) =
                     (struct history_entry){shared->rows[j]->kind, .row = shared->rows[j]->row};
     }

@@ -20,7 +20,7 @@
 #define POLL_NS NS_PER_MS
 #define LATE_REPLY_WAIT_NS (100ULL * NS_PER_MS)
 /* For a replica's own threads, and for the links to a small cluster. */
-#define TASK_DESCRIPTORS 96
+#define TASK_DESCRIPTORS 88
 #define LINKS_PER_SESSION 8
 
 struct fleet_session {
