@@ -48,7 +48,7 @@ add_custom_target(ration_manual ALL DEPENDS ration.1)
 install(TARGETS ration_program COMPONENT server)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/proto/ration DESTINATION ${CMAKE_INSTALL_DATADIR}/ration/proto
   COMPONENT server)
-install(DIRECTORY ${deploy}/policies ${deploy}/gateways DESTINATION ${CMAKE_INSTALL_DATADIR}/ration
+install(DIRECTORY ${deploy}/policies ${deploy}/gateways ${deploy}/examples DESTINATION ${CMAKE_INSTALL_DATADIR}/ration
   COMPONENT server)
 install(FILES ${deploy}/policy.schema.json ${deploy}/prometheus/alerts.yaml
   DESTINATION ${CMAKE_INSTALL_DATADIR}/ration COMPONENT server)

@@ -69,9 +69,11 @@ def follow_subscription(customer: str, org: str) -> None:
     )
 
 
-def grant_credit(session_id: str, org: str) -> None:
+def grant_credit(session_id: str, org: str | None) -> None:
     session = stripe(f"/v1/checkout/sessions/{quote(session_id)}")
     if session["payment_status"] == "paid" and "tokens" in session["metadata"]:
+        if not org:
+            raise LookupError(f"{session_id} is paid, but has no customer with an org")
         # An id applies once, so a repeat grants nothing.
         ration("Grant", org=org, limit="wallet", amount=session["metadata"]["tokens"], id=session_id)
 
@@ -82,13 +84,15 @@ def is_signed(header: str, body: bytes) -> bool:
     secret = os.environ["STRIPE_WEBHOOK_SECRET"].encode()
     expected = hmac.new(secret, f"{sent_at}.".encode() + body, hashlib.sha256).hexdigest().encode()
     is_recent = sent_at.isdecimal() and abs(time.time() - int(sent_at)) <= TOLERANCE_SECONDS
-    return is_recent and any(name == "v1" and hmac.compare_digest(value.encode(), expected) for name, value in parts)
+    return is_recent and any(
+        name == "v1" and hmac.compare_digest(value.encode(), expected) for name, value in parts
+    )
 
 
 def handle(event: Json) -> None:
     subject = event["data"]["object"]
     org = org_of(subject["customer"]) if subject.get("customer") else None
-    if org and subject["object"] == "checkout.session":
+    if subject["object"] == "checkout.session":
         grant_credit(subject["id"], org)
     if org:
         follow_subscription(subject["customer"], org)
@@ -102,8 +106,8 @@ class Handler(BaseHTTPRequestHandler):
             try:
                 handle(json.loads(body))
                 status = 204
-            except OSError as error:  # Stripe then sends it again
-                self.log_error("%s", error)
+            except (OSError, LookupError) as error:  # Stripe then sends it again
+                self.log_error("%r", error)
                 status = 503
         self.send_response(status)
         self.end_headers()

@@ -7,6 +7,7 @@
 #include "base/timestamp.h"
 #include "store/counters.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #define TICK_MS 100
@@ -98,12 +99,13 @@ static int append_all(struct archiver *archiver, struct outbox outbox)
     return error;
 }
 
-static void collect(struct archiver *archiver)
+/* Only a leader takes from the shared outbox, so that an event has one id. */
+static void collect(struct archiver *archiver, bool is_leader)
 {
     struct instant now = now_of(archiver);
     struct arena arena = {0};
     struct collection collection = {.arena = &arena};
-    bool is_whole = list_store(archiver, &collection, now.wall_ms);
+    bool is_whole = is_leader && list_store(archiver, &collection, now.wall_ms);
     size_t store_count = collection.outbox.count;
     struct counter_key *keys = ARENA_NEW(&archiver->taken_arena, struct counter_key, store_count);
     for (size_t i = 0; i < store_count; i++)
@@ -135,7 +137,7 @@ static bool release_taken(struct archiver *archiver, bool is_copied)
                                           archiver->taken_count);
     arena_free(&archiver->taken_arena);
     archiver->taken_count = 0;
-    archiver->final_event_id = archiver->archive.last_event_id;
+    archiver->final_event_id = atomic_load(&archiver->archive.last_event_id);
     return true;
 }
 
@@ -160,19 +162,21 @@ static void do_chores(struct archiver *archiver)
 static struct archive_standing take_turn(struct archiver *archiver)
 {
     if (!archiver->peers) {
-        collect(archiver);
+        collect(archiver, true);
         release_taken(archiver, true);
         return (struct archive_standing){.complete_until_ms = archiver->collected_until_ms,
                                          .paid_until_ms = UINT64_MAX};
     }
     struct archive_standing standing = archiver->peers->exchange(
         archiver->peers, &archiver->archive, archiver->collected_until_ms, !archiver->error);
+    if (standing.error)
+        note_error(archiver, standing.error);
     if (!standing.is_leader) {
         if (archiver->registry->may_have_outbox) /* from when it was a single server */
-            collect(archiver);
+            collect(archiver, false);
         archiver->taken_count = archiver->collected_until_ms = archiver->final_event_id = 0;
     } else if (release_taken(archiver, standing.is_copied)) {
-        collect(archiver);
+        collect(archiver, true);
         standing.complete_until_ms = archiver->collected_until_ms;
     }
     standing.is_busy |= archiver->taken_count > 0;

@@ -13,6 +13,7 @@ struct archive_standing {
     bool is_leader; /* and it has all that they have */
     bool is_copied; /* another has all that it has, or there is no other */
     bool is_busy;   /* pages are under way */
+    int error;      /* of this copy, in taking a page */
     uint64_t
         complete_until_ms;  /* steady; the leader had collected that far, and it has all of it */
     uint64_t paid_until_ms; /* wall; no server owes a charge from before this */

@@ -32,17 +32,23 @@ UsageRow *report_total(const struct report *report, struct text subject_bytes,
     return row;
 }
 
+/* A window's further total has only what its earlier ones, with `counted`, left of the quota. */
 static void add_total(const struct report *report, const struct ledger_query *query,
-                      const LedgerRow *row, const struct total *total, UsagePage *page)
+                      const LedgerRow *row, const struct total *total, uint64_t *counted,
+                      UsagePage *page)
 {
-    if (total->window.end_ms > query->from_ms)
-        *ARENA_PUSH(report->arena, page->rows, page->n_rows) =
-            report_total(report, from_wire(row->subject), total);
+    if (total->window.end_ms <= query->from_ms)
+        return;
+    UsageRow *shown = report_total(report, from_wire(row->subject), total);
+    shown->included -= MIN(shown->included, *counted);
+    *counted += shown->used - MIN(shown->used, shown->prepaid);
+    *ARENA_PUSH(report->arena, page->rows, page->n_rows) = shown;
 }
 
 static void add_row(const struct report *report, const struct ledger_query *query,
                     const LedgerRow *row, const struct closing *closing, UsagePage *page)
 {
+    uint64_t counted = 0;
     for (size_t i = 0; i < row->n_ended; i++) {
         const Ration__V1__LedgerRow__Ended *ended = row->ended[i];
         add_total(report, query, row,
@@ -52,12 +58,12 @@ static void add_row(const struct report *report, const struct ledger_query *quer
                                   .included = ended->included,
                                   .is_unlimited = ended->unlimited,
                                   .has_ended = true},
-                  page);
+                  &counted, page);
     }
     for (size_t i = 0; closing && i < closing->totals.count; i++) {
         const struct total *total = &closing->totals.items[i];
         if (total->window.start_ms == row->from_ms && !ledger_row_has_ended(row, total->opened_ms))
-            add_total(report, query, row, total, page);
+            add_total(report, query, row, total, &counted, page);
     }
 }
 

@@ -3,6 +3,8 @@
 
 #include "base/memory.h"
 
+#include <assert.h>
+
 #define VARINTS_PER_TOTAL 8UL
 #define HAS_ENDED 1U
 #define IS_UNLIMITED 2U
@@ -125,31 +127,32 @@ static const struct total *find_same(const struct totals *totals, const struct t
     return find_unended(totals, wanted->window.start_ms);
 }
 
-/* Either of `old` and `new` may be NULL. */
-static void merge_total(struct totals *totals, const struct total *old, const struct total *new,
+/* One of `old` and `fresh` may be NULL. */
+static void merge_total(struct totals *totals, const struct total *old, const struct total *fresh,
                         uint64_t wall_ms)
 {
-    const struct total none = {0}, *known = new ? new : old;
+    const struct total none = {0}, *known = fresh ? fresh : old;
+    assert(known);
     bool is_first = !old;
     old = old ? old : &none;
-    new = new ? new : &none;
-    if (!is_first && new->used == old->used &&new->prepaid == old->prepaid &&new->open_receipts ==
-                         old->open_receipts &&new->open_until_ms <= old->open_until_ms)
+    fresh = fresh ? fresh : &none;
+    if (!is_first && fresh->used == old->used && fresh->prepaid == old->prepaid &&
+        fresh->open_receipts == old->open_receipts && fresh->open_until_ms <= old->open_until_ms)
         return;
     struct total *total = find_unended(totals, known->window.start_ms);
     /* If its own has ended, a late charge gets a further one for the same window. */
     if (!total)
         total = add(totals, known->window, is_first ? known->opened_ms : wall_ms);
-    total->used += new->used - old->used;
-    total->prepaid += new->prepaid - old->prepaid;
-    total->open_receipts += new->open_receipts - old->open_receipts;
+    total->used += fresh->used - old->used;
+    total->prepaid += fresh->prepaid - old->prepaid;
+    total->open_receipts += fresh->open_receipts - old->open_receipts;
     total->open_until_ms = MAX(total->open_until_ms, known->open_until_ms);
-    if (total->is_new || new->used > old->used) {
+    if (total->is_new || fresh->used > old->used) {
         total->included = known->included;
         total->is_unlimited = known->is_unlimited;
     }
-    if (!is_first && new->window.end_ms &&new->window.end_ms != old->window.end_ms)
-        total->window.end_ms = new->window.end_ms;
+    if (!is_first && fresh->window.end_ms && fresh->window.end_ms != old->window.end_ms)
+        total->window.end_ms = fresh->window.end_ms;
 }
 
 /* Totals are no budget, so nothing in them is weighted. */

@@ -155,8 +155,10 @@ static void add_event(struct change *change, Event *event, struct text actor, st
         ARENA_PUSH(change->arena, change->events.items, change->events.count);
     *posted = (struct outbox_entry){.order = registry->last_order,
                                     .bytes = message_bytes(change->arena, &entry)};
+    /* An id joins an import's batches for an hour at most, so its reuse cannot hide a later one. */
     char *out =
-        put_integer((char *)posted->key.bytes + 1, id.size ? hash_text(id, 0) : random_number(), 8);
+        put_integer((char *)posted->key.bytes + 1,
+                    id.size ? hash_text(id, change->wall_ms / HOUR_MS) : random_number(), 8);
     put_integer(out, id.size ? hash_text(actor, 0) : random_number(), 3);
 }
 

@@ -68,7 +68,7 @@ static const char *read_url(struct arena *arena)
     if (text_equal_folded(text_of(variable(arena, "", "SDK_DISABLED")), TEXT("true")) ||
         (exporter ? !strcasestr(exporter, "otlp") : !url && !base))
         return NULL;
-    if (protocol && strncasecmp(protocol, "http/", strlen("http/")) != 0) {
+    if (protocol && strcasecmp(protocol, "http/protobuf") != 0) {
         log_warning("no traces are sent: OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf");
         return NULL;
     }

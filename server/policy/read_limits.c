@@ -343,7 +343,7 @@ static void read_limit_name(struct reader *reader, const struct node *key, struc
 static void read_stored_as(struct reader *reader, const struct node *node, struct limit *limit)
 {
     limit->stored_name = limit->name;
-    if (read_name(reader, node, &limit->stored_name) &&
+    if (node && read_name(reader, node, &limit->stored_name) &&
         !text_equal(limit->stored_name, limit->name) &&
         map_put(&reader->policy->renamed_limits, &limit->stored_name))
         COMPLAIN(reader, node, "another limit is stored as %s already", QUOTE(reader, node));

@@ -34,7 +34,7 @@ enum rpc_code rpc_code_of_refusal(unsigned status)
     for (size_t code = RPC_INVALID_ARGUMENT; code < COUNT_OF(codes); code++)
         if (codes[code].status == status)
             return (enum rpc_code)code;
-    return RPC_PERMISSION_DENIED;
+    return status == 402 ? RPC_RESOURCE_EXHAUSTED : RPC_PERMISSION_DENIED;
 }
 
 void rpc_write_error(struct buffer *out, enum rpc_code code, const char *message)

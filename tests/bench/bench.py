@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+import billing
 import chores
 import replicas
 import scale
@@ -40,6 +41,7 @@ JOBS = {
     "policies": variants.time_policies,
     "directory": variants.time_directories,
     "receipts": variants.time_receipts,
+    "billing": billing.time_billing,
     "large": scale.time_ten_million,
     "threads": scale.time_threads,
     "idle": scale.time_idle,

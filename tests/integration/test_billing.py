@@ -471,3 +471,24 @@ def test_the_stripe_recipe_stays_right_whenever_webhooks_come(serve, spawn, stac
     stripe.subscriptions.append(subscription("enterprise", "active", 1_700_000_001))
     assert [send("checkout.session"), send("checkout.session"), send()] == [204] * 3
     assert (plan(), balance(server, "acme")) == ("enterprise", 500)
+
+
+@pytest.mark.one_store
+def test_a_charge_that_comes_after_its_total_has_ended_gets_what_was_left_of_the_quota(
+    serve, stack, tmp_path
+):
+    valkey = Valkey(stack, tmp_path, "--appendonly", "yes", "--appendfsync", "always").start()
+    first, late = start_fleet(serve, valkey, POLICY, count=2)
+    spend(first, "billed", 290, "Charge")
+    valkey.kill()
+    assert spend(late, "billed", 40, "Charge")["degraded"]
+    time.sleep(1.2)
+    late.kill()
+    valkey.start()
+    await_calm([first])
+    eventually(lambda: first.try_admin("ListUsage").status == 200)
+    subscribe_anew(first, "billed")
+    valkey("DEL", *valkey("KEYS", "*archive"))  # as if it had been waited for an hour
+    eventually(lambda: rows(first)[0]["ended"])
+    late.start()
+    eventually(lambda: [(row["used"], row["included"]) for row in rows(first)] == [(290, 300), (40, 10)])

@@ -251,13 +251,13 @@ def test_a_fleet_tells_each_threshold_once_and_goes_on_without_its_leader(
         lambda: not any(each.metrics()["webhook_backlog"] for each in fleet) and len(receiver.taken) >= 6
     )
     assert receiver.taken == found == events(fleet[1])
-    for each in fleet:
+    for each in reversed(fleet):  # the first one leads
+        eventually(lambda: events(fleet[0]) == events(fleet[1]) == events(fleet[2]))
         each.admin("SetHolder", name=each.folder.name)
         each.kill()
         eventually(lambda each=each: receiver.taken[-1].get("holder") == each.folder.name)
         each.start()
-    assert len(events(fleet[0])) == 9
-    eventually(lambda: events(fleet[0]) == events(fleet[1]) == events(fleet[2]))
+    assert [len(events(each)) for each in fleet] == [9] * 3
 
 
 @pytest.mark.one_store

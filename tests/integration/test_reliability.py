@@ -389,7 +389,7 @@ def digest(folder):
     return {
         path: (hashlib.sha256(path.read_bytes()).digest(), path.stat().st_mtime_ns)
         for path in folder.rglob("*")
-        if path.is_file()
+        if path.is_file() and path.name != "lock.mdb"  # a running server reads, and notes that there
     }
 
 

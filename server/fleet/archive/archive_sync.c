@@ -206,9 +206,11 @@ static struct archive_standing exchange(struct archive_peers *peers, struct arch
     if (reply) {
         struct text page = reply_text(reply_at(reply, 1));
         read_peers(&turn, reply);
-        if (!page.size || take_page(&turn, page) == 0)
+        standing.error = page.size ? take_page(&turn, page) : 0;
+        if (!standing.error) {
             standing = compare(&turn);
-        standing.is_busy |= page.size > 0;
+            standing.is_busy |= page.size > 0;
+        }
         standing.is_away |= !is_whole;
         forget_archived(sync, archive);
     }
