@@ -174,7 +174,9 @@ static struct archive_standing take_turn(struct archiver *archiver)
     if (!standing.is_leader) {
         if (archiver->registry->may_have_outbox) /* from when it was a single server */
             collect(archiver, false);
-        archiver->taken_count = archiver->collected_until_ms = archiver->final_event_id = 0;
+        archiver->taken_count = 0;
+        archiver->collected_until_ms = 0;
+        archiver->final_event_id = 0;
     } else if (release_taken(archiver, standing.is_copied)) {
         collect(archiver, true);
         standing.complete_until_ms = archiver->collected_until_ms;

@@ -53,11 +53,26 @@ void *map_find(const struct map *map, struct text name)
     return item;
 }
 
-void map_prefetch(const struct map *map, struct text name)
+struct map_hint map_prefetch(const struct map *map, struct text name)
 {
-    struct map_table *table = atomic_load_explicit(&map->table, memory_order_acquire);
+    const struct map_table *table = atomic_load_explicit(&map->table, memory_order_acquire);
+    uint64_t hash = table ? hash_name(table, name) : 0;
     if (table)
-        __builtin_prefetch(&table->slots[hash_name(table, name) & table->mask]);
+        __builtin_prefetch(&table->slots[hash & table->mask]);
+    return (struct map_hint){table, hash};
+}
+
+const void *map_prefetch_item(struct map_hint hint, size_t size)
+{
+    for (size_t i = hint.hash; hint.table; i++) {
+        const struct map_slot *slot = &hint.table->slots[i & hint.table->mask];
+        uint64_t seen = atomic_load_explicit(&slot->hash, memory_order_acquire);
+        if (seen == hint.hash)
+            return prefetch_bytes(atomic_load_explicit(&slot->item, memory_order_acquire), size);
+        if (!seen)
+            break;
+    }
+    return NULL;
 }
 
 static void fill(struct map_table *table, struct map_slot *slot, uint64_t hash, struct text *item)

@@ -18,8 +18,17 @@ struct map {
 
 void *map_find(const struct map *map, struct text name);
 
-/* Starts to load what map_find will need. */
-void map_prefetch(const struct map *map, struct text name);
+/* A look-up in steps that wait for no memory, so that those of several names can overlap. Zeroed,
+ * it finds nothing. */
+struct map_hint {
+    const struct map_table *table;
+    uint64_t hash;
+};
+
+/* Starts to load the name's slot. */
+struct map_hint map_prefetch(const struct map *map, struct text name);
+/* Starts to load `size` bytes of the item that probably has the name, and returns it, or NULL. */
+const void *map_prefetch_item(struct map_hint hint, size_t size);
 
 /* Both return the item that had the name, if any. */
 void *map_put(struct map *map, void *item);

@@ -16,3 +16,11 @@ __attribute__((returns_nonnull)) void *must(void *allocated);
 
 /* For a large block that is read at random, and not yet touched: each miss then costs far less. */
 void prefer_huge_pages(void *block, size_t size);
+
+/* Starts to load them, unless `start` is NULL, and returns that. They need not all exist. */
+static inline const void *prefetch_bytes(const void *start, size_t size)
+{
+    for (size_t offset = 0; start && offset < size; offset += CACHE_LINE_BYTES)
+        __builtin_prefetch((const char *)start + offset);
+    return start;
+}

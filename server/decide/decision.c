@@ -5,6 +5,7 @@
 #include "decide/answer.h"
 #include "decide/apply.h"
 #include "decide/cells.h"
+#include "decide/lookahead.h"
 #include "decide/match.h"
 #include "decide/response.h"
 #include "decide/settlement.h"
@@ -209,9 +210,8 @@ size_t call_work(struct decider *decider, const Call *call)
 
 static void submit_waiting(struct decider *decider)
 {
-    for (size_t i = 0; i < decider->waiting_count; i++)
-        directory_prefetch_holder(decider->directory, caller_key_hash(&decider->waiting[i]->caller,
-                                                                      decider->waiting[i]->call));
+    if (decider->waiting_count > 1)
+        lookahead_run(decider, decider->waiting, decider->waiting_count);
     for (size_t i = 0; i < decider->waiting_count; i++)
         submit(decider->waiting[i]);
     decider->waiting_count = 0;
@@ -221,16 +221,13 @@ void decision_start(struct decision *decision, const char *problem)
 {
     struct decider *decider = decision->decider;
     decision->problem = problem;
-    size_t key_bytes = decision->call->api_key.len;
-    bool waits = key_bytes && key_bytes <= MAX_API_KEY_BYTES;
+    bool waits = lookahead_helps(decider->directory, decision->call);
     if (!waits || decider->waiting_count == COUNT_OF(decider->waiting))
         submit_waiting(decider);
-    if (!waits) {
+    if (waits)
+        decider->waiting[decider->waiting_count++] = decision;
+    else
         submit(decision);
-        return;
-    }
-    directory_prefetch_key(decider->directory, caller_key_hash(&decision->caller, decision->call));
-    decider->waiting[decider->waiting_count++] = decision;
 }
 
 void decider_flush(struct decider *decider)

@@ -13,7 +13,7 @@ struct decider {
     const struct directory *directory;
     struct store_session *session;
     struct buffer subject; /* scratch for what names a counter */
-    /* Calls with an API key wait here, so that the cache misses of their look-ups overlap. */
+    /* See decide/lookahead.h. */
     struct decision *waiting[STORE_QUEUE_LENGTH];
     size_t waiting_count;
     struct settlement *resumed; /* see decide/settlement.h */

@@ -71,17 +71,3 @@ const struct override *layers_find_override(struct layers record, struct text li
     *is_stored = found;
     return found || !record.file ? found : overrides_find(&record.file->overrides, limit, wall_ms);
 }
-
-void directory_prefetch_key(const struct directory *directory, struct text hash)
-{
-    map_prefetch(&directory->stored.keys, hash);
-}
-
-void directory_prefetch_holder(const struct directory *directory, struct text hash)
-{
-    const struct api_key *key = map_find(&directory->stored.keys, hash);
-    const char *holder =
-        key ? (const char *)atomic_load_explicit(&key->stored_holder, memory_order_relaxed) : NULL;
-    for (size_t offset = 0; holder && offset < sizeof(struct account); offset += CACHE_LINE_BYTES)
-        __builtin_prefetch(holder + offset);
-}

@@ -79,7 +79,3 @@ const struct api_key *directory_find_key_by_id(const struct directory *directory
 /* The override in force, or NULL. A stored one that has lapsed uncovers the file's. */
 const struct override *layers_find_override(struct layers record, struct text limit,
                                             uint64_t wall_ms, bool *is_stored);
-
-/* Hints that a stored key is about to be found: the first early, the second just before. */
-void directory_prefetch_key(const struct directory *directory, struct text hash);
-void directory_prefetch_holder(const struct directory *directory, struct text hash);

@@ -90,6 +90,7 @@ struct policy {
     struct map renamed_limits;     /* each one's `stored_name` */
     bool gives_receipts;
     bool has_meters;
+    const struct limit *first_balance;    /* NULL if no limit is prepaid */
     const struct limit **unrouted_limits; /* those with no `routes` */
     size_t unrouted_count;
     struct map units;

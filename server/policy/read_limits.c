@@ -441,6 +441,8 @@ void read_limits(struct reader *reader, const struct node *node)
         read_limit(reader, &entries[i], limit);
         map_put(&policy->limits_by_name, limit);
         map_put(&policy->limits_by_identity, &limit->identity_key);
+        if (limit->algorithm == &prepaid && !policy->first_balance)
+            policy->first_balance = limit;
         if (!limit->route_count)
             *ARENA_PUSH(reader->arena, policy->unrouted_limits, policy->unrouted_count) = limit;
     }

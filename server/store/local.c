@@ -143,9 +143,27 @@ static void prefetch_queue(const struct local_session *session)
     }
 }
 
+/* Totals never fit their slots. The lock costs less than the miss that it spares. */
+static void prefetch_totals(const struct local_session *session)
+{
+    for (size_t i = 0; i < session->queued; i++) {
+        const struct transaction *transaction = session->queue[i];
+        for (const struct cell *cell = transaction->cells;
+             cell < transaction->cells + transaction->count; cell++) {
+            if (cell->label.class != COUNTER_TOTALS)
+                continue;
+            struct shard *shard = counters_shard(session->local->counters, &cell->key);
+            pthread_mutex_lock(&shard->lock);
+            table_prefetch_state(&shard->tables[AREA_LEDGER], &cell->key);
+            pthread_mutex_unlock(&shard->lock);
+        }
+    }
+}
+
 static void run_queue(struct local_session *session)
 {
     prefetch_queue(session);
+    prefetch_totals(session);
     session->is_running = true;
     for (size_t i = 0; i < session->queued; i++)
         run(session, session->queue[i]);

@@ -154,6 +154,13 @@ static bool locate(const struct table *table, const struct counter_key *key, siz
     return is_found;
 }
 
+void table_prefetch_state(const struct table *table, const struct counter_key *key)
+{
+    size_t index;
+    if (locate(table, key, &index))
+        prefetch_bytes(outside_of(&slots_of(table)[index]).bytes, 2UL * CACHE_LINE_BYTES);
+}
+
 struct state table_find(const struct table *table, const struct counter_key *key)
 {
     size_t index;

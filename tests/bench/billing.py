@@ -60,10 +60,15 @@ def compare_costs(bench, plain, billed):
 
 
 def time_report(bench, server, title):
-    seconds = timed(command(bench, server, "report", "quota", "--csv"))
+    path = bench.folder / "report.csv"
+    with path.open("w") as file:
+        seconds = timed(command(bench, server, "report", "quota", "--csv"), stdout=file)
+    with path.open() as file:
+        rows = sum(1 for _ in file) - 1
+    assert rows >= HOLDERS, rows
     disk = (server.data / "archive/data.mdb").stat().st_size
     print(
-        f"  report {title}: {seconds:.1f} s; {server.memory_bytes() >> 20} MiB of memory, {disk >> 20} MiB of archive",
+        f"  report {title}: {rows:,} rows in {seconds:.1f} s; {server.memory_bytes() >> 20} MiB of memory, {disk >> 20} MiB of archive",
         flush=True,
     )
     return seconds

@@ -9,9 +9,9 @@ import urllib.request
 from servers import HOLDERS, OPENER, POLICY, hash_of, start_ration, wait_for
 
 
-def timed(command, **options):
+def timed(command, stdout=subprocess.DEVNULL, **options):
     started = time.monotonic()
-    subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL, **options)
+    subprocess.run(list(map(str, command)), check=True, stdout=stdout, **options)
     return time.monotonic() - started
 
 
