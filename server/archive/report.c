@@ -132,8 +132,9 @@ static void check_balances(const struct report *report, const struct directory *
                            text_or(org, subject_value(&subjects[i], "holder")));
         readings[i] = (struct balance_reading){
             {&readings[i].cell, 1, .apply = read_balance},
-            balance_cell(report->session->store, buffer_text(&name)),
+
             .credit = directory_find_credit(directory, buffer_text(&name))};
+        balance_cell_init(&readings[i].cell, report->session->store, buffer_text(&name));
         store_submit(report->session, &readings[i].transaction);
     }
     store_flush(report->session);

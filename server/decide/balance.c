@@ -6,10 +6,10 @@
 
 static const struct rate no_rate;
 
-struct cell balance_cell(const struct store *store, struct text name)
+void balance_cell_init(struct cell *cell, const struct store *store, struct text name)
 {
-    return (struct cell){
-        store_key(store, name), {.class = COUNTER_BALANCE}, &prepaid, .rate = &no_rate};
+    struct counter_key key = store_key(store, name);
+    cell_init(cell, &key, COUNTER_BALANCE, &prepaid, &no_rate);
 }
 
 static void make_cell(struct decider *decider, struct match *match, enum account_kind kind,
@@ -17,7 +17,7 @@ static void make_cell(struct decider *decider, struct match *match, enum account
 {
     decider->subject.size = 0;
     balance_name_write(&decider->subject, match->limit->identity, kind, account);
-    *cell = balance_cell(decider->session->store, buffer_text(&decider->subject));
+    balance_cell_init(cell, decider->session->store, buffer_text(&decider->subject));
     match->meter->credit =
         directory_find_credit(decider->directory, buffer_text(&decider->subject));
 }

@@ -7,7 +7,7 @@
 #include "decide/meter.h"
 
 /* `name` is as balance_name_write gives it. */
-struct cell balance_cell(const struct store *store, struct text name);
+void balance_cell_init(struct cell *cell, const struct store *store, struct text name);
 /* For a prepaid match. */
 void balance_make_cell(const struct decision *decision, struct match *match, struct cell *cell);
 /* Once its budget is open. */

@@ -132,18 +132,27 @@ static void finish(struct transaction *transaction)
     decision->done(decision);
 }
 
-/* A total is exact, so it cannot be shared as a budget can. */
+static bool has_room_for(struct store_session *session, const struct cell *cell)
+{
+    const struct store_methods *store = session->store->methods;
+    return !store->sharing(session->store, &cell->label) || store->knows(session, cell);
+}
+
+/* A total or a balance is exact, so it cannot be shared as a budget can. Grants bound the number of
+ * balances, except for those that a Charge overdraws from nothing. */
 static bool has_room_to_record(const struct decision *decision)
 {
     struct store_session *session = decision->decider->session;
-    const struct store_methods *store = session->store->methods;
-    if (!session->memory.is_high || !decision_traits(decision)->writes ||
-        decision_traits(decision)->gives_back)
+    if (!decision_traits(decision)->writes || decision_traits(decision)->gives_back)
         return true;
     for (size_t i = 0; i < decision->match_count + decision->unlimited_count; i++) {
-        const struct meter *meter = decision->matches[i].meter;
-        if (meter && meter->totals && store->sharing(session->store, &meter->totals->label) &&
-            !store->knows(session, meter->totals))
+        const struct match *match = &decision->matches[i];
+        if (match->meter && match->meter->totals && session->memory.is_high &&
+            !has_room_for(session, match->meter->totals))
+            return false;
+        if (match->meter && match->limit->algorithm == &prepaid &&
+            decision_traits(decision)->is_correction && match->cost &&
+            !match->meter->credit.grant_count && !has_room_for(session, match->cells))
             return false;
     }
     return true;

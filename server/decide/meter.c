@@ -125,7 +125,7 @@ size_t meter_make_cells(struct match *match, const struct cell *counter, struct 
     struct meter *meter = match->meter;
     size_t count = 0;
     if (limit->is_recorded && !keeps_no_history)
-        *(meter->totals = &cells[count++]) = recording_cell(counter, &match->rate);
+        meter->totals = recording_make_cell(&cells[count++], counter, &match->rate);
     if (match->rate.is_unlimited)
         return count;
     count += meter_make_notice(match, counter, &cells[count]);

@@ -2,13 +2,16 @@
 
 #include "base/memory.h"
 
-struct cell recording_cell(const struct cell *counter, const struct rate *rate)
+struct cell *recording_make_cell(struct cell *cell, const struct cell *counter,
+                                 const struct rate *rate)
 {
-    struct label label = recording_label(&counter->key);
-    if (label_traits(&counter->label)->has_owner)
-        label.owner = counter->label.owner;
-    return (struct cell){counter_key_companion(&counter->key, COMPANION_TOTALS), label,
-                         &recorded_totals, .rate = rate};
+    counter_key_make_companion(
+        &cell_init(cell, &counter->key, COUNTER_TOTALS, &recorded_totals, rate)->key,
+        COMPANION_TOTALS);
+    cell->label.owner = label_traits(&counter->label)->has_owner
+                            ? counter->label.owner
+                            : recording_label(&counter->key).owner;
+    return cell;
 }
 
 static void announce(const struct posting *posting, const struct cell *cell,

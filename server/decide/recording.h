@@ -23,8 +23,9 @@ static inline struct label recording_label(const struct counter_key *key)
     return (struct label){COUNTER_TOTALS, .owner = load_integer(key->bytes + 2, OWNER_BYTES)};
 }
 
-/* That of a counter's totals. */
-struct cell recording_cell(const struct cell *counter, const struct rate *rate);
+/* That of a counter's totals. Returns it. */
+struct cell *recording_make_cell(struct cell *cell, const struct cell *counter,
+                                 const struct rate *rate);
 
 /* Adds the match's cost. With a receipt, that lasts for `receipt_ms`. */
 void recording_charge(const struct posting *posting, struct match *match, uint64_t receipt_ms);

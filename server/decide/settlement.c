@@ -260,7 +260,7 @@ static size_t add_match(struct settlement *settlement, struct receipt_entry *ent
                             .overage = kept->overage,
                             .payer_identity = kept->payer};
     if (is_recorded)
-        *(meter->totals = &cells[count++]) = recording_cell(&counter, &entry->rate);
+        meter->totals = recording_make_cell(&cells[count++], &counter, &entry->rate);
     if (match->cell_count && kept->subject.size)
         count += meter_make_notice(match, &counter, &cells[count]);
     return count;

@@ -37,57 +37,11 @@ void change_begin(struct change *change, struct registry *registry, struct arena
     };
 }
 
-static struct stored_account *find_account(const struct change *change, enum account_kind kind,
+struct stored_account *change_find_account(const struct change *change, enum account_kind kind,
                                            struct text name)
 {
     struct stored_account *staged = map_find(&change->accounts[kind], name);
     return staged ? staged : registry_find(change->registry, kind, name);
-}
-
-/* It finds a deleted one too. */
-static struct stored_key *find_stored_key(const struct change *change, struct text hash)
-{
-    struct stored_key *staged = map_find(&change->key_hashes, hash);
-    return staged ? staged : registry_find_key(change->registry, hash);
-}
-
-static const struct api_key *find_key_by_hash(const struct change *change, struct text hash)
-{
-    const struct stored_key *stored = find_stored_key(change, hash);
-    return stored && stored->key.holder.size ? &stored->key
-                                             : map_find(&change->policy->accounts.keys, hash);
-}
-
-static bool is_live_under(const struct api_key *key, struct text holder, struct text id)
-{
-    return key && !key->is_revoked && text_equal(key->holder, holder) && text_equal(key->id, id);
-}
-
-/* A stored key that is not revoked. */
-static const struct api_key *find_live_stored_key(const struct change *change, struct text holder,
-                                                  struct text id)
-{
-    struct text wanted = key_holder_and_id(change->arena, holder, id);
-    struct text *name = map_find(&change->key_ids, wanted);
-    name = name ? name : map_find(&change->registry->directory->stored_key_ids, wanted);
-    const struct api_key *key =
-        name ? find_key_by_hash(change, CONTAINER_OF(name, struct api_key, holder_and_id)->hash)
-             : NULL;
-    return is_live_under(key, holder, id) ? key : NULL;
-}
-
-/* The file and the store may each have one under an id. */
-static const struct api_key *find_live_key(const struct change *change, struct text holder,
-                                           struct text id)
-{
-    const struct api_key *key = find_live_stored_key(change, holder, id);
-    const struct account *account =
-        map_find(&change->policy->accounts.by_name[ACCOUNT_HOLDER], holder);
-    for (size_t i = 0; !key && account && i < account->key_count; i++)
-        if (text_equal(account->keys[i].id, id) &&
-            !is_live_under(key = find_key_by_hash(change, account->keys[i].hash), holder, id))
-            key = NULL;
-    return key;
 }
 
 static void index_write(struct change *change, const struct write *write)
@@ -109,9 +63,9 @@ void change_stage(struct change *change, struct write write)
     struct write old = {.kind = write.kind};
     assert(write.key || write.account || write.grant);
     if (write.key)
-        old.key = find_stored_key(change, write.key->key.hash);
+        old.key = change_find_key(change, write.key->key.hash);
     else if (write.account)
-        old.account = find_account(change, write.kind, write.account->account.name);
+        old.account = change_find_account(change, write.kind, write.account->account.name);
     const struct stamp *stamp = old.key || old.account ? write_stamp(&old) : NULL;
     change->news_count += !stamp || !writes_agree(&old, &write);
     write_stamp(&write)->row = stamp ? stamp->row : ++change->registry->last_row;
@@ -121,7 +75,7 @@ void change_stage(struct change *change, struct write write)
 }
 
 /* Takes back all but the first `count` writes. */
-static void unstage(struct change *change, size_t count)
+void change_unstage(struct change *change, size_t count)
 {
     for (size_t i = count; i < change->write_count; i++) {
         const struct write *write = &change->writes[i];
@@ -206,109 +160,11 @@ static enum change_result stage_account(struct change *change, enum account_kind
     return CHANGE_STAGED;
 }
 
-/* An exported key states what was true elsewhere, so it may move, or share its id with one of the
- * file. */
-static enum change_result check_key(struct change *change, const struct api_key *key,
-                                    bool is_exported)
-{
-    struct arena *arena = change->arena;
-    const struct api_key *known = find_key_by_hash(change, key->hash);
-    bool moves =
-        known && (!text_equal(known->holder, key->holder) || !text_equal(known->id, key->id));
-    if (moves && !is_exported)
-        return change_refuse(change, CHANGE_TAKEN, "hash: it is already the key %s of %s",
-                             quoted(arena, known->id), quoted(arena, known->holder));
-    if (known && known->is_revoked && !key->is_revoked)
-        return change_refuse(change, CHANGE_NOT_POSSIBLE,
-                             "hash: this key was revoked, and stays so; make a new one");
-    /* Replacing a key without a word would cut off its user. */
-    if ((!known || moves) && !key->is_revoked &&
-        (is_exported ? find_live_stored_key : find_live_key)(change, key->holder, key->id))
-        return change_refuse(change, CHANGE_TAKEN,
-                             "id: %s has another key %s already; revoke it, or choose another id",
-                             quoted(arena, key->holder), quoted(arena, key->id));
-    return CHANGE_STAGED;
-}
-
-/* Every key belongs to a record. */
-static enum change_result ensure_holder(struct change *change, const struct api_key *key)
-{
-    const struct stored_account *old = find_account(change, ACCOUNT_HOLDER, key->holder);
-    if (old && (!old->is_deleted || key->is_revoked))
-        return CHANGE_STAGED;
-    bool is_in_file = map_find(&change->policy->accounts.by_name[ACCOUNT_HOLDER], key->holder);
-    /* A key has no as_of, so it cannot show that it is newer than the deletion. */
-    if (old && old->as_of_ms)
-        return change_refuse(change, CHANGE_NOT_POSSIBLE,
-                             "holder: %s was deleted; set it again first",
-                             quoted(change->arena, key->holder));
-    Account write = RATION__V1__ACCOUNT__INIT;
-    write.name = to_wire(key->holder);
-    change->has_created_holder = !is_in_file;
-    return change_set_account(change, ACCOUNT_HOLDER, &write);
-}
-
-static bool read_hash(struct change *change, const Key *key, unsigned char bytes[KEY_HASH_BYTES],
-                      struct text *hash)
-{
-    const char *problem = key_hash_parse(from_wire(key->hash), bytes);
-    *hash = (struct text){(const char *)bytes, KEY_HASH_BYTES};
-    if (problem)
-        change_refuse(change, CHANGE_INVALID, "hash: %s", problem);
-    return !problem;
-}
-
-/* What a write to this hash starts from. */
-static Key *describe_known_key(const struct change *change, struct text hash)
-{
-    const struct stored_key *stored = find_stored_key(change, hash);
-    if (stored && stored->key.holder.size)
-        return stored_key_describe(change->arena, stored);
-    const struct api_key *in_file = find_key_by_hash(change, hash);
-    if (in_file)
-        return key_describe(change->arena, in_file);
-    const unsigned char *bytes = (const unsigned char *)hash.data;
-    Key *key = message_new(change->arena, &DESCRIPTOR_OF(key));
-    key->id = to_wire(text_of(arena_printf(change->arena, "key-%02x%02x%02x%02x", bytes[0],
-                                           bytes[1], bytes[2], bytes[3])));
-    return key;
-}
-
-enum change_result change_set_key(struct change *change, const Key *write, Key **made)
-{
-    unsigned char bytes[KEY_HASH_BYTES];
-    struct text hash;
-    if (!read_hash(change, write, bytes, &hash))
-        return CHANGE_INVALID;
-    if (write->deleted)
-        return change_refuse(change, CHANGE_INVALID,
-                             "deleted: only an import takes this; revoke the key");
-    Key *key = describe_known_key(change, hash);
-    if (!key->holder.len && !change->is_import)
-        key->created = to_wire(timestamp_format(change->arena, change->wall_ms));
-    change->has_created_holder = false;
-    change->problem = key_update(change->arena, key, write);
-    struct stored_key *stored =
-        change->problem ? NULL : stored_key_create(change->arena, key, &change->problem);
-    enum change_result result =
-        stored ? check_key(change, &stored->key, clears_all(write->clear, write->n_clear))
-               : CHANGE_INVALID;
-    if (result == CHANGE_STAGED)
-        result = ensure_holder(change, &stored->key);
-    if (result != CHANGE_STAGED) {
-        free(stored);
-        return result;
-    }
-    change_stage(change, (struct write){.key = stored});
-    if (made)
-        *made = message_clone(change->arena, stored_key_describe(change->arena, stored));
-    return result;
-}
-
 static enum change_result update_account(struct change *change, enum account_kind kind,
                                          struct account_update *update)
 {
-    const struct stored_account *old = find_account(change, kind, from_wire(update->write->name));
+    const struct stored_account *old =
+        change_find_account(change, kind, from_wire(update->write->name));
     update->arena = change->arena;
     update->account = old ? stored_account_describe(change->arena, old)
                           : message_new(change->arena, &DESCRIPTOR_OF(account));
@@ -330,7 +186,7 @@ static enum change_result update_account(struct change *change, enum account_kin
         result = change_set_key(change, &key, NULL);
     }
     if (result != CHANGE_STAGED)
-        unstage(change, count_before);
+        change_unstage(change, count_before);
     return result == CHANGE_STAGED && update->is_dropped ? CHANGE_DROPPED : result;
 }
 
@@ -360,68 +216,10 @@ static const struct account *find_member(const struct change *change, struct tex
         size_t cursor = 0;
         for (const struct stored_account *holder; (holder = map_next(sources[i], &cursor));)
             if (text_equal(holder->account.org, org) &&
-                find_account(change, ACCOUNT_HOLDER, holder->account.name) == holder)
+                change_find_account(change, ACCOUNT_HOLDER, holder->account.name) == holder)
                 return &holder->account;
     }
     return NULL;
-}
-
-/* A revocation outlives its holder. */
-static void delete_key(struct change *change, struct text hash)
-{
-    const struct stored_key *old = find_stored_key(change, hash);
-    if (old && (old->key.is_revoked || !old->key.holder.size))
-        return;
-    Key named = RATION__V1__KEY__INIT;
-    named.hash = to_wire(key_hash_format(change->arena, (const unsigned char *)hash.data));
-    change_stage(change, (struct write){.key = must(stored_key_create_deleted(&named))});
-}
-
-static void delete_keys(struct change *change, struct text holder)
-{
-    const struct stored_account *stored = registry_find(change->registry, ACCOUNT_HOLDER, holder);
-    for (const struct stored_key *key = stored ? LIST_FIRST(&stored->keys) : NULL; key;
-         key = LIST_NEXT(key, link))
-        if (!map_find(&change->key_hashes, key->key.hash))
-            delete_key(change, key->key.hash);
-    for (size_t i = change->write_count; i-- > 0;) {
-        const struct stored_key *key = change->writes[i].key;
-        if (key && text_equal(key->key.holder, holder) &&
-            find_stored_key(change, key->key.hash) == key)
-            delete_key(change, key->key.hash);
-    }
-}
-
-enum change_result change_repeat_key_deletion(struct change *change, const Key *named)
-{
-    unsigned char bytes[KEY_HASH_BYTES];
-    struct text hash;
-    if (!read_hash(change, named, bytes, &hash))
-        return CHANGE_INVALID;
-    delete_key(change, hash);
-    return CHANGE_STAGED;
-}
-
-/* Those that a write with an earlier as_of gave it. */
-static void delete_older_keys(struct change *change, const struct stored_account *holder,
-                              uint64_t as_of_ms)
-{
-    const Account *account = stored_account_describe(change->arena, holder);
-    for (size_t i = 0; i < account->n_as_of_by_field; i++) {
-        struct text name = from_wire(account->as_of_by_field[i]->key);
-        uint64_t time_ms;
-        if (!text_take_prefix(&name, "keys.") ||
-            timestamp_parse(from_wire(account->as_of_by_field[i]->value), &time_ms) ||
-            time_ms > as_of_ms)
-            continue;
-        unsigned char hash[KEY_HASH_BYTES];
-        const struct api_key *key =
-            key_hash_parse(name, hash)
-                ? find_live_stored_key(change, holder->account.name, name)
-                : find_key_by_hash(change, (struct text){(const char *)hash, sizeof hash});
-        if (key && text_equal(key->holder, holder->account.name))
-            delete_key(change, key->hash);
-    }
 }
 
 /* The account has been set again since, so only what is older goes. Nothing shows that of a key or
@@ -429,7 +227,8 @@ static void delete_older_keys(struct change *change, const struct stored_account
 static enum change_result delete_late(struct change *change, enum account_kind kind,
                                       const Account *named, uint64_t as_of_ms)
 {
-    delete_older_keys(change, find_account(change, kind, from_wire(named->name)), as_of_ms);
+    change_delete_older_keys(change, change_find_account(change, kind, from_wire(named->name)),
+                             as_of_ms);
     Account write = RATION__V1__ACCOUNT__INIT;
     write.name = named->name;
     write.as_of = named->as_of;
@@ -442,7 +241,7 @@ enum change_result change_repeat_deletion(struct change *change, enum account_ki
                                           const Account *named)
 {
     struct text name = from_wire(named->name);
-    const struct stored_account *old = find_account(change, kind, name);
+    const struct stored_account *old = change_find_account(change, kind, name);
     uint64_t as_of_ms;
     if (!read_as_of(change, named, &as_of_ms))
         return CHANGE_INVALID;
@@ -464,7 +263,7 @@ enum change_result change_repeat_deletion(struct change *change, enum account_ki
     message_set_text(&remains, "deleted", TEXT("true"));
     enum change_result result = stage_account(change, kind, &remains);
     if (result == CHANGE_STAGED && kind == ACCOUNT_HOLDER && old)
-        delete_keys(change, name);
+        change_delete_keys(change, name);
     return result;
 }
 
@@ -472,7 +271,7 @@ enum change_result change_delete_account(struct change *change, enum account_kin
                                          const Account *named)
 {
     struct text name = from_wire(named->name);
-    const struct stored_account *old = find_account(change, kind, name);
+    const struct stored_account *old = change_find_account(change, kind, name);
     bool is_in_file = map_find(&change->policy->accounts.by_name[kind], name);
     /* With as_of, the deletion may just have overtaken the creation. */
     if ((!old || old->is_deleted) && (!named->as_of.len || (is_in_file && !old)))
@@ -484,88 +283,17 @@ enum change_result change_delete_account(struct change *change, enum account_kin
     return change_repeat_deletion(change, kind, named);
 }
 
-/* Whoever revokes an id means the keys that it has replaced too. */
-static enum change_result revoke_predecessors(struct change *change, struct text holder,
-                                              struct text id)
-{
-    const struct stored_account *stored = registry_find(change->registry, ACCOUNT_HOLDER, holder);
-    enum change_result result = CHANGE_STAGED;
-    for (const struct stored_key *key = stored ? LIST_FIRST(&stored->keys) : NULL;
-         key && result == CHANGE_STAGED; key = LIST_NEXT(key, link))
-        if (text_equal(key->key.counts_as, id) && !key->key.is_revoked && id.size)
-            result = change_set_key(
-                change,
-                &(Key){.base = {.descriptor = &DESCRIPTOR_OF(key)},
-                       .hash = to_wire(key_hash_format(change->arena, key->key.hash_bytes)),
-                       .revoked = true},
-                NULL);
-    return result;
-}
-
-enum change_result change_revoke_key(struct change *change, const Key *named, Key **revoked)
-{
-    unsigned char bytes[KEY_HASH_BYTES];
-    struct text hash, holder = from_wire(named->holder), id = from_wire(named->id);
-    if (named->hash.len && !read_hash(change, named, bytes, &hash))
-        return CHANGE_INVALID;
-    const struct api_key *key =
-        named->hash.len ? find_key_by_hash(change, hash) : find_live_key(change, holder, id);
-    if (!key && !named->hash.len) /* a revoked one, so that a retry succeeds */
-        key = directory_find_key_by_id(change->registry->directory, change->arena, holder,
-                                       (struct layers){0}, id);
-    enum change_result result =
-        key ? CHANGE_STAGED : change_refuse(change, CHANGE_NOT_FOUND, "there is no such key");
-    for (; key && result == CHANGE_STAGED;
-         key = named->hash.len ? NULL : find_live_key(change, holder, id)) {
-        Key write = RATION__V1__KEY__INIT;
-        write.hash = to_wire(key_hash_format(change->arena, key->hash_bytes));
-        write.revoked = true;
-        result = change_set_key(change, &write, revoked);
-    }
-    return result == CHANGE_STAGED && !named->hash.len ? revoke_predecessors(change, holder, id)
-                                                       : result;
-}
-
-enum change_result change_rotate_key(struct change *change, const Key *new, uint64_t grace_ms,
-                                     Key **made)
-{
-    struct arena *arena = change->arena;
-    const struct api_key *key = find_live_key(change, from_wire(new->holder), from_wire(new->id));
-    if (!key)
-        return change_refuse(change, CHANGE_NOT_FOUND, "there is no such key");
-    if (key->counts_as.size || (key->expires_ms && key->expires_ms <= change->wall_ms))
-        return change_refuse(change, CHANGE_NOT_POSSIBLE,
-                             key->counts_as.size ? "this key has been rotated already"
-                                                 : "this key has expired; make a new one");
-    Key *successor = key_describe(arena, key), *old = describe_known_key(change, key->hash);
-    successor->hash = new->hash;
-    successor->prefix = new->prefix;
-
-    old->counts_as = old->id;
-    old->id =
-        to_wire(text_of(arena_printf(arena, "%.*s-old-%02x%02x%02x", TEXT_ARG(key->id),
-                                     key->hash_bytes[0], key->hash_bytes[1], key->hash_bytes[2])));
-    old->expires = to_wire(timestamp_format(
-        arena, MIN(change->wall_ms + grace_ms, key->expires_ms ? key->expires_ms : UINT64_MAX)));
-    STRING_ADD(arena, old, clear, "*"); /* which lets it change its id */
-    enum change_result result = change_set_key(change, old, NULL);
-    if (result == CHANGE_STAGED &&
-        (result = change_set_key(change, successor, made)) != CHANGE_STAGED)
-        unstage(change, 0);
-    return result;
-}
-
 int change_commit(struct change *change)
 {
     int error = change->write_count ? registry_write(change->registry, change->writes,
                                                      change->write_count, change->events)
                                     : 0;
     if (error)
-        unstage(change, 0);
+        change_unstage(change, 0);
     return error;
 }
 
 void change_abandon(struct change *change)
 {
-    unstage(change, 0);
+    change_unstage(change, 0);
 }

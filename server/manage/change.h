@@ -71,6 +71,17 @@ void change_abandon(struct change *change);
 
 /* For the files that stage edits. */
 void change_stage(struct change *change, struct write write);
+/* Keeps only the first `count` writes. */
+void change_unstage(struct change *change, size_t count);
+/* As the writes so far would leave it. */
+struct stored_account *change_find_account(const struct change *change, enum account_kind kind,
+                                           struct text name);
+/* It finds a deleted one too. */
+struct stored_key *change_find_key(const struct change *change, struct text hash);
+void change_delete_keys(struct change *change, struct text holder);
+/* Those that a write with an earlier as_of gave it. */
+void change_delete_older_keys(struct change *change, const struct stored_account *holder,
+                              uint64_t as_of_ms);
 __attribute__((format(printf, 3, 4))) enum change_result
 change_refuse(struct change *change, enum change_result result, const char *format, ...);
 

@@ -170,7 +170,8 @@ const char *simulation_find_orphan(struct simulation *simulation, struct arena *
         const struct limit *old = policy_find_identity(simulation->directory.policy, identity);
         if (!old || policy_find_identity(policy, identity))
             continue;
-        struct cell cell = balance_cell(simulation->decider.session->store, credit->name);
+        struct cell cell;
+        balance_cell_init(&cell, simulation->decider.session->store, credit->name);
         struct budget budget = {.state = simulation->decider.session->store->methods->peek(
                                     simulation->decider.session, &cell, arena)};
         prepaid.open(&budget);

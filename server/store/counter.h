@@ -17,11 +17,16 @@ enum companion {
     COMPANION_RESTORED = 4, /* of any cell, even one of those */
 };
 
+static inline void counter_key_make_companion(struct counter_key *key, enum companion which)
+{
+    key->bytes[1] ^= (uint8_t)which;
+}
+
 static inline struct counter_key counter_key_companion(const struct counter_key *key,
                                                        enum companion which)
 {
     struct counter_key companion = *key;
-    companion.bytes[1] ^= (uint8_t)which;
+    counter_key_make_companion(&companion, which);
     return companion;
 }
 

@@ -26,6 +26,19 @@ struct cell {
         charged; /* what the edit adds to a counter's use, for a store that has to take it back */
 };
 
+/* For a counter. Member by member, since copying a struct that was just built stalls the CPU. */
+static inline struct cell *cell_init(struct cell *cell, const struct counter_key *key,
+                                     enum counter_class class, const struct algorithm *algorithm,
+                                     const struct rate *rate)
+{
+    memset(cell, 0, sizeof *cell);
+    cell->key = *key;
+    cell->label.class = class;
+    cell->algorithm = algorithm;
+    cell->rate = rate;
+    return cell;
+}
+
 static inline enum cell_role cell_role(const struct cell *cell)
 {
     return label_traits(&cell->label)->role;

@@ -111,12 +111,22 @@ bool usage_can_grow(const struct usage *usage, enum memory_pool pool)
     return load(&usage->bytes[pool]) < usage->share_bytes[pool];
 }
 
+static int64_t reserve_of(struct room room, int64_t short_from_eighths)
+{
+    return room.max_bytes / 8 * (8 - short_from_eighths);
+}
+
+static bool is_in_reserve(struct room room, int64_t short_from_eighths)
+{
+    return room.max_bytes - room.used_bytes <= reserve_of(room, short_from_eighths);
+}
+
 static bool is_too_much(int64_t bytes, struct room room, int64_t short_from_eighths)
 {
-    int64_t left = room.max_bytes - room.used_bytes,
-            reserve = room.max_bytes / 8 * (8 - short_from_eighths);
-    return left <= reserve &&
-           (double)bytes * (double)reserve * FAIR_DIVISOR > (double)left * (double)MAX(left, 0);
+    int64_t left = room.max_bytes - room.used_bytes;
+    return is_in_reserve(room, short_from_eighths) &&
+           (double)bytes * (double)reserve_of(room, short_from_eighths) * FAIR_DIVISOR >
+               (double)left * (double)MAX(left, 0);
 }
 
 /* A wider network counts only later, so that a flood from a few of its parts spares the others. */
@@ -129,6 +139,8 @@ static bool takes_too_much(const struct usage *usage, const struct label *label,
 
 enum sharing usage_sharing(const struct usage *usage, const struct label *label, struct room room)
 {
+    if (label->class == COUNTER_BALANCE) /* asked only of one that has had no grant */
+        room.max_bytes = (int64_t)usage->max_bytes / 4;
     if (!label_traits(label)->has_owner)
         return room_is_full(room) ? SHARING_ALL : SHARING_NONE;
     if (!room_is_full(room) && !takes_too_much(usage, label, room))
@@ -147,7 +159,11 @@ enum sharing usage_sharing(const struct usage *usage, const struct label *label,
 bool usage_is_cramped(const struct usage *usage, const struct label *label)
 {
     const struct class_traits *traits = label_traits(label);
-    return !usage_can_grow(usage, traits->pool) ||
-           (traits->has_owner &&
-            is_too_much(usage_owner_bytes(usage, label), usage_room(usage, traits->pool), 7));
+    if (!usage_can_grow(usage, traits->pool))
+        return true;
+    if (!traits->has_owner)
+        return false;
+    /* The room first, since the owner's bytes are two cache misses away. */
+    struct room room = usage_room(usage, traits->pool);
+    return is_in_reserve(room, 7) && is_too_much(usage_owner_bytes(usage, label), room, 7);
 }
