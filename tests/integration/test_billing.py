@@ -15,12 +15,11 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import grpc
 import pytest
 from fleet import await_calm, race, start_fleet
 from gateways import GOOD, SNIPPETS
 from gateways import POLICY as GATEWAY_POLICY
-from harness import RELEASE, ROOT, eventually, free_port, remaining, request, run, stub
+from harness import RELEASE, ROOT, eventually, free_port, remaining, request, run
 from test_reliability import HOUR, Clock
 from valkey import Cluster, Valkey
 
@@ -295,10 +294,8 @@ def test_with_no_room_to_record_only_the_greedy_holder_is_refused(serve):
 
 def test_charges_to_balances_that_nobody_granted_cannot_fill_the_memory(serve):
     server = serve("limits: {wallet: {algorithm: prepaid}}", "--max-memory", "1MiB", build=RELEASE)
-    with server.channel() as channel, pytest.raises(grpc.RpcError, match="no room to record"):
-        charge = stub(channel, "Charge")
-        for number in range(10_000):
-            charge(holder=f"made-up-{number}")
+    replies = (server.post("Charge", {"holder": f"made-up-{number}"}) for number in range(10_000))
+    assert b"no room to record" in next(each for each in replies if each.status != 200).body
     server.admin("Grant", holder="paying", limit="wallet", amount=5, id="first")
     assert remaining(server.call("Charge", holder="paying")) == {"wallet": 4}
     assert server.call("Charge", holder="made-up-0")["status"] == 200
