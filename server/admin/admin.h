@@ -20,6 +20,7 @@ void admin_export(struct rpc *rpc);
 
 void admin_get_activity(struct rpc *rpc);
 void admin_get_top(struct rpc *rpc);
+void admin_get_nearest(struct rpc *rpc);
 
 void admin_list_usage(struct rpc *rpc);
 void admin_list_events(struct rpc *rpc);

@@ -7,24 +7,6 @@
 #include "decide/subject.h"
 #include "policy/rate_text.h"
 
-static struct text describe_counter(const struct decision *decision, const struct match *match)
-{
-    struct subject subject = subject_read(
-        decision->arena, match->meter ? meter_subject(match) : subject_of_match(decision, match));
-    struct buffer out = {.arena = decision->arena};
-    for (size_t i = 0; i < subject.count; i++) {
-        const struct attribute *part = &subject.values[i];
-        if (text_is(part->name, "holder") && limit_counts_by(match->limit, PER_KEY) &&
-            !limit_counts_by(match->limit, PER_HOLDER))
-            continue;
-        buffer_printf(&out, "%s%.*s %.*s", out.size ? ", " : "", TEXT_ARG(part->name),
-                      TEXT_ARG(text_or(part->value, TEXT("(none)"))));
-        if (text_is(part->name, "holder") && match->limit->scope == SCOPE_ORG)
-            buffer_add_string(&out, " (no org)");
-    }
-    return text_or(buffer_text(&out), TEXT("everyone"));
-}
-
 static struct text describe_source(const struct decision *decision, const struct numbers *numbers)
 {
     const struct caller *caller = &decision->caller;
@@ -92,7 +74,7 @@ Budget *explain_match(const struct decision *decision, struct match *match)
 {
     Budget *budget = describe_limit(decision->arena, match->limit);
     describe_numbers(decision, match, budget);
-    budget->counter = to_wire(describe_counter(decision, match));
+    budget->counter = to_wire(subject_describe(decision, match));
     if (match->sharing || match->inherits)
         budget->shared_by = to_wire(match_describe_sharers(decision, match));
     budget->route = to_wire(match->hit ? match->hit->route->text : TEXT(""));

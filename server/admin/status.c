@@ -2,6 +2,8 @@
 
 #include "fleet/replica.h"
 #include "manage/impact.h"
+#include "policy/rate_text.h"
+#include "ratelimit/config.h"
 
 typedef Ration__V1__Status Status;
 
@@ -119,11 +121,33 @@ void admin_get_status(struct rpc *rpc)
     if (service->replica)
         status.n_replicas =
             roster_members(&service->replica->roster, &rpc->arena, &status.replicas);
+    status.role = to_wire(text_of(admin_role_names[rpc->actor.role]));
+    status.actor = to_wire(rpc->actor.name);
     status.connections = service->connection_count;
     add_decisions(service, &status);
     add_alarms(&rpc->arena, service, &status);
     status.healthy = !status.n_alarms;
     rpc_reply(rpc, &status);
+}
+
+static void declare_limit(struct arena *arena, const struct limit *limit,
+                          Ration__V1__Policy *policy)
+{
+    Ration__V1__DeclaredLimit *declared =
+        MESSAGE_ADD(arena, policy, limits, DESCRIPTOR_OF(declared_limit));
+    declared->name = to_wire(limit->name);
+    declared->algorithm = to_wire(text_of(limit->algorithm->name));
+    if (limit->algorithm != &prepaid && (limit->rate.period_ms || limit->rate.is_unlimited))
+        declared->rate = to_wire(rate_format(arena, &limit->rate));
+    declared->unit = to_wire(limit->unit);
+    declared->shadow = limit->is_shadow;
+    declared->conditional = limit->when || limit->unless || limit->has_exceptions;
+    for (size_t i = 0; i < limit->part_count; i++)
+        STRING_ADD(arena, declared, per,
+                   arena_printf(arena, "%s%.*s", part_names[limit->parts[i].kind],
+                                TEXT_ARG(limit->parts[i].name)));
+    for (size_t i = 0; i < limit->route_count; i++)
+        *ARENA_PUSH(arena, declared->routes, declared->n_routes) = to_wire(limit->routes[i]->text);
 }
 
 void admin_get_policy(struct rpc *rpc)
@@ -135,6 +159,13 @@ void admin_get_policy(struct rpc *rpc)
                                ? policy->source
                                : TEXT("# This file is in UTF-16, and cannot be shown.\n"));
     reply.version = to_wire(policy->version);
+    for (size_t i = 0; i < policy->limit_count; i++)
+        declare_limit(&rpc->arena, &policy->limits[i], &reply);
+    for (size_t i = 0; policy->ratelimit && i < policy->ratelimit->rule_count; i++)
+        declare_limit(&rpc->arena, &policy->ratelimit->rules[i]->limit, &reply);
+    const struct plan **plans = (const struct plan **)map_sorted(&policy->plans, &rpc->arena, NULL);
+    for (size_t i = 0; i < policy->plans.count; i++)
+        STRING_ADD(&rpc->arena, &reply, plans, plans[i]->name.data);
     rpc_reply(rpc, &reply);
 }
 

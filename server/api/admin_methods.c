@@ -39,6 +39,7 @@ const struct method admin_methods[] = {
     METHOD("Export", ADMIN, page_request, ON_BULK_THREAD, admin_export),
     METHOD("GetActivity", READ, activity_request, ON_BULK_THREAD, admin_get_activity),
     METHOD("GetTop", READ, activity_request, ON_BULK_THREAD, admin_get_top),
+    METHOD("GetNearest", READ, activity_request, ON_BULK_THREAD, admin_get_nearest),
     METHOD("ListUsage", READ, usage_query, ON_ARCHIVE_THREAD, admin_list_usage),
     METHOD("ListEvents", READ, event_query, ON_ARCHIVE_THREAD, admin_list_events),
     METHOD("GetUsage", READ, usage_request, ON_LOOKUP_THREAD, admin_get_usage),

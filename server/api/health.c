@@ -10,7 +10,8 @@
 static Grpc__Health__V1__HealthCheckResponse *status_of(struct rpc *rpc, struct text service)
 {
     struct text *names;
-    bool is_known = !service.size;
+    bool is_known =
+        !service.size || text_is(service, "ratelimit"); /* as envoyproxy/ratelimit has it */
     for (size_t i = served_services(&rpc->arena, &names); i-- > 0;)
         is_known |= text_equal(names[i], service);
     Grpc__Health__V1__HealthCheckResponse *reply =

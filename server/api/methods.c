@@ -27,9 +27,9 @@ const struct method gateway_methods[] = {
      .is_one_call = true},
 
     /* Envoy fails open on errors, so these refuse instead. */
-    {TEXT_INIT("/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"),
-     &envoy__service__ratelimit__v3__rate_limit_request__descriptor, envoy_should_rate_limit,
-     .has_no_json = true, .refuse = envoy_refuse_rate_limit},
+    {TEXT_INIT(RATE_LIMIT_METHOD), &envoy__service__ratelimit__v3__rate_limit_request__descriptor,
+     envoy_should_rate_limit, .has_no_json = true, .refuse = envoy_refuse_rate_limit,
+     .access = ACCESS_TRUSTED},
     {TEXT_INIT("/envoy.service.auth.v3.Authorization/Check"),
      &envoy__service__auth__v3__check_request__descriptor, envoy_authorize, .has_no_json = true,
      .refuse = envoy_refuse_authorization},

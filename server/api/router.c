@@ -2,6 +2,7 @@
 
 #include "admin/admin.h"
 #include "api/methods.h"
+#include "envoy/envoy.h"
 #include "gateway/forward_auth.h"
 #include "gateway/request_end.h"
 #include "rpc/connect.h"
@@ -21,12 +22,21 @@ static void answer_readiness(struct exchange *exchange)
                      is_ready ? TEXT("ready\n") : TEXT("stopping\n"));
 }
 
+/* As envoyproxy/ratelimit answers. */
+static void answer_health_check(struct exchange *exchange)
+{
+    bool is_ready = !exchange->rpc.engine->service->is_stopping;
+    exchange_respond(exchange, is_ready ? 200 : 500, "text/plain",
+                     is_ready ? TEXT("OK") : TEXT(""));
+}
+
 static const struct page gateway_pages[] = {
     {"/v1/auth", forward_auth_handle, ACCESS_GATEWAY, true},
     {"/v1/auth/logged", forward_auth_handle_logged, ACCESS_GATEWAY, true},
     {"/v1/auth/nginx", forward_auth_handle_nginx, ACCESS_GATEWAY, true},
     {"/v1/end", request_end_handle, ACCESS_GATEWAY, true},
     {"/readyz", answer_readiness, ACCESS_OPEN, false},
+    {"/healthcheck", answer_health_check, ACCESS_OPEN, false},
     {0},
 };
 
@@ -54,8 +64,10 @@ static bool is_let_in(struct exchange *exchange, enum access access, bool is_for
     struct text token = is_forward_auth
                             ? headers_find(&exchange->headers, TEXT("Ration-Token"))
                             : bearer_token(headers_find(&exchange->headers, TEXT("Authorization")));
-    const char *problem =
-        engine_check_access(exchange->rpc.engine, access, token, exchange->has_certificate);
+    const char *problem = engine_check_access(
+        exchange->rpc.engine, access,
+        (struct credentials){token, exchange->has_certificate, exchange->is_peer_trusted},
+        &exchange->rpc.is_only_trusted);
     exchange->is_proven = !problem && access != ACCESS_OPEN;
     if (!problem)
         return true;
@@ -93,8 +105,11 @@ void router_begin(struct exchange *exchange)
     rpc->finish = connect_finish;
 
     const struct page *page = find_page(is_admin ? admin_pages : gateway_pages, exchange->path);
+    bool is_json_alias = !is_admin && text_is(exchange->path, "/json");
     const struct method *method =
-        page ? NULL : method_find(is_admin ? admin_methods : gateway_methods, exchange->path);
+        page ? NULL
+             : method_find(is_admin ? admin_methods : gateway_methods,
+                           is_json_alias ? TEXT(RATE_LIMIT_METHOD) : exchange->path);
     enum access access = page       ? page->access
                          : is_admin ? ACCESS_ADMIN
                          : method   ? method->access
@@ -107,7 +122,9 @@ void router_begin(struct exchange *exchange)
         exchange->handle = page->handle;
     } else if (method && method->kind == METHOD_UNARY) {
         rpc->method = method;
-        if (!is_admin || is_permitted(exchange, method))
+        if (is_json_alias)
+            envoy_begin_json(exchange);
+        else if (!is_admin || is_permitted(exchange, method))
             connect_begin(exchange);
     } else {
         rpc_fail(rpc, RPC_UNIMPLEMENTED, "there is no %s on this port",

@@ -77,6 +77,8 @@ static int take_event(void *context, struct text key, struct text value)
     const EventQuery *query = search->query;
     if (database_key_number(key) <= query->after)
         return DATABASE_STOP;
+    if (query->latest && query->before && database_key_number(key) >= query->before)
+        return 0;
     if (!search->arena)
         return ++search->count < search->most ? 0 : DATABASE_STOP;
     const ArchiveEntry *entry = archive_decode(search->arena, &DESCRIPTOR_OF(archive_entry), value);
@@ -107,7 +109,7 @@ static int find_events(struct database_txn *txn, void *context)
     struct search *search = context;
     const EventQuery *query = search->query;
     __typeof__(database_scan) *scan = query->latest ? database_scan_back : database_scan;
-    uint64_t first_id = query->latest ? UINT64_MAX : query->after + 1, storage;
+    uint64_t first_id = query->latest ? query->before - 1 : query->after + 1, storage;
     search->txn = txn;
     if (query->holder.len || query->org.len) {
         char bytes[MAX_KEY_BYTES];

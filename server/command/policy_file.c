@@ -1,13 +1,15 @@
 #include "command/policy_file.h"
 
 #include "base/log.h"
+#include "ratelimit/config.h"
 
 #include <stdio.h>
 
-struct policy *policy_file_load(const char *path, bool is_for_person)
+struct policy *policy_files_load(const char *path, const char *ratelimit_folder, bool is_for_person)
 {
     struct policy_report report = {.shows_source = is_for_person};
-    struct policy *policy = policy_load(path, &report);
+    struct policy *policy =
+        ratelimit_config_add(policy_load(path, &report), ratelimit_folder, &report);
     if (is_for_person)
         fputs(buffer_string(&report.lines), stderr);
     else

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/thread.h"
+#include "ratelimit/config.h"
 #include "service/reload.h"
 
 #include <signal.h>
@@ -32,7 +33,8 @@ void reloader_open(struct reloader *reloader)
 {
     for (size_t i = 0; i < WATCHED_COUNT; i++)
         watch_open(&reloader->watches[i],
-                   i >= WATCHED_TOKENS && i < WATCHED_CERTIFICATE ? NULL : reloader->paths[i]);
+                   i >= WATCHED_TOKENS && i < WATCHED_CERTIFICATE ? NULL : reloader->paths[i],
+                   i == WATCHED_RATELIMIT);
     reloader->stop_fd = eventfd(0, EFD_CLOEXEC);
 }
 
@@ -74,7 +76,7 @@ static bool load_tokens(struct reloader *reloader)
 bool reloader_watch_tokens(struct reloader *reloader)
 {
     for (size_t i = WATCHED_TOKENS; i < WATCHED_CERTIFICATE; i++)
-        watch_open(&reloader->watches[i], reloader->paths[i]);
+        watch_open(&reloader->watches[i], reloader->paths[i], false);
     return load_tokens(reloader);
 }
 
@@ -110,25 +112,37 @@ static bool poll_group(struct reloader *reloader, size_t first, size_t end)
     return is_ready && !is_changing;
 }
 
+/* The policy and the folder load as one, so that a domain can move from the one to the other. */
 static void poll_policy(struct reloader *reloader, bool is_forced)
 {
     struct reloads *reloads = reloader->network->service->reloads;
-    struct watch *watch = &reloader->watches[WATCHED_POLICY];
-    enum watch_state state = watch_poll(watch);
-    if (state == WATCH_BEING_WRITTEN && !reloader->is_policy_being_written)
-        reload_note_unfinished(reloads);
-    reloader->is_policy_being_written = state == WATCH_BEING_WRITTEN;
-    /* A signal does not outrank a writer that still has the file open. */
-    if (state != WATCH_READY && !(is_forced && !watch->has_writer))
+    const char *unfinished = NULL;
+    bool is_settling = false;
+    for (size_t i = WATCHED_POLICY; i <= WATCHED_RATELIMIT; i++) {
+        enum watch_state state = watch_poll(&reloader->watches[i]);
+        reloader->is_policy_due |= state == WATCH_READY;
+        is_settling |= state == WATCH_SETTLING;
+        unfinished = state == WATCH_BEING_WRITTEN ? reloader->paths[i] : unfinished;
+        /* A signal does not outrank a writer that still has the file open. */
+        is_forced &= !watch_has_writer(&reloader->watches[i]);
+    }
+    if (unfinished && !reloader->is_policy_being_written)
+        reload_note_unfinished(reloads, unfinished);
+    reloader->is_policy_being_written = unfinished;
+    if (!is_forced && (!reloader->is_policy_due || is_settling || unfinished))
         return;
-    struct buffer source = {0};
+    reloader->is_policy_due = false;
     struct policy_report report = {0};
-    bool is_read = policy_read_source(reloads->path, &source, &report);
+    struct policy *policy =
+        ratelimit_config_add(policy_load(reloader->paths[WATCHED_POLICY], &report),
+                             reloader->paths[WATCHED_RATELIMIT], &report);
     /* If a new write began just now, what was read may be a part of it. */
-    if (!is_read || state != WATCH_READY || watch_poll(watch) == WATCH_UNCHANGED)
-        reload_policy(reloads, is_read ? &source : NULL, &report);
+    if (is_forced || (watch_poll(&reloader->watches[WATCHED_POLICY]) == WATCH_UNCHANGED &&
+                      watch_poll(&reloader->watches[WATCHED_RATELIMIT]) == WATCH_UNCHANGED))
+        reload_policy(reloads, policy, &report);
+    else
+        policy_free(policy);
     buffer_free(&report.lines);
-    buffer_free(&source);
 }
 
 /* The thread that is stalled cannot say so itself. */

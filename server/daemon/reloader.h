@@ -7,7 +7,8 @@
 
 enum watched_file {
     WATCHED_POLICY,
-    WATCHED_TOKENS, /* one for each kind of access */
+    WATCHED_RATELIMIT, /* a folder */
+    WATCHED_TOKENS,    /* one for each kind of access */
     WATCHED_CERTIFICATE = WATCHED_TOKENS + ACCESS_OPEN,
     WATCHED_KEY,
     WATCHED_CLIENT_CA,
@@ -20,6 +21,7 @@ struct reloader {
     const char *const *paths; /* by watched_file; NULL where there is no such file */
 
     struct watch watches[WATCHED_COUNT];
+    bool is_policy_due;
     bool is_policy_being_written;
     bool is_disk_stalled;
     pthread_t thread;

@@ -157,7 +157,8 @@ static bool listen_until_stopped(struct server *server)
 /* What is most often wrong comes first, and before anything is written. */
 static bool run_server(struct server *server)
 {
-    server->directory.policy = policy_file_load(server->reloads.path, false);
+    server->directory.policy = policy_files_load(server->settings.paths[WATCHED_POLICY],
+                                                 server->settings.paths[WATCHED_RATELIMIT], false);
     return server->directory.policy && reloader_load_certificates(&server->reloader) &&
            folder_open(&server->folder, server->settings.data_path, server->settings.valkey.host) &&
            make_token_files(&server->settings) && reloader_watch_tokens(&server->reloader) &&
@@ -186,7 +187,9 @@ static enum exit_code serve(const struct arguments *arguments)
         tls_identity_release(settings->valkey.identity);
         return EXIT_USAGE;
     }
-    server.reloads.path = settings->paths[WATCHED_POLICY];
+    server.reloads.path =
+        settings->paths[settings->paths[WATCHED_POLICY] ? WATCHED_POLICY : WATCHED_RATELIMIT];
+    server.service.trusted_peers = settings->trusted_peers;
     server.service.requires_certificates = settings->paths[WATCHED_CLIENT_CA];
     server.network.thread_count = settings->thread_count;
     reloader_block_signals();

@@ -1,6 +1,7 @@
 #include "daemon/settings.h"
 
 #include "base/bounds.h"
+#include "base/escape.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "command/token_files.h"
@@ -14,7 +15,9 @@
 #define MAX_VALKEY_TIMEOUT_MS 60000
 
 const struct flag serve_flags[] = {
-    {"policy", "FILE", "the policy; edits apply while it runs (required)", true},
+    {"policy", "FILE", "the policy; edits apply while it runs", true},
+    {"ratelimit-config", "DIR", "envoyproxy/ratelimit's files, beside the policy or in its place",
+     true},
     {"data", "DIR", "the folder for its state, made if missing (required)", true},
     {"http", "ADDR", "Connect, forward auth and /readyz (127.0.0.1:" USUAL_HTTP_PORT ")", true},
     {"grpc", "ADDR", "gRPC, and Envoy's services (127.0.0.1:" USUAL_GRPC_PORT ")", true},
@@ -27,6 +30,7 @@ const struct flag serve_flags[] = {
     {"token-file", "FILE", "gateways' bearer tokens, one a line", true},
     {"make-token", NULL, "beyond loopback and without that file, make and use DIR/gateway.token",
      true},
+    {"trust", "CIDR,...", "peers that may ask about those files' domains without a token", true},
     {"admin-token-file", "FILE", "admin tokens (DIR/admin.token, made if missing)", true},
     {"metrics-token-file", "FILE", "tokens for /metrics alone (DIR/metrics.token, likewise)", true},
     {"tls-cert", "FILE", "serve TLS on every port, with this PEM certificate chain", true},
@@ -65,7 +69,7 @@ static const char *read_endpoints(const struct arguments *arguments, struct sett
             settings->paths[WATCHED_TOKENS + ACCESS_GATEWAY] || settings->paths[WATCHED_CLIENT_CA];
         bool is_open =
             !problem && port != PORT_ADMIN && !is_guarded && !endpoint_is_loopback(endpoint);
-        if (is_open && flag_value(arguments, "make-token", NULL))
+        if (is_open && (flag_value(arguments, "make-token", NULL) || settings->trusted_peers.count))
             use_token_file(arguments, settings, ACCESS_GATEWAY);
         else if (is_open)
             problem =
@@ -77,13 +81,36 @@ static const char *read_endpoints(const struct arguments *arguments, struct sett
     return NULL;
 }
 
+static const char *read_trust(const struct arguments *arguments, struct settings *settings)
+{
+    struct address_ranges *ranges = &settings->trusted_peers;
+    for (struct text rest = text_of(flag_value(arguments, "trust", "")); rest.size;) {
+        struct text range = text_trim(text_take_until(&rest, ','));
+        if (!address_range_parse(range, ARENA_PUSH(arguments->arena, ranges->items, ranges->count)))
+            return arena_printf(arguments->arena,
+                                "--trust: %s is not an address, or a range such as 10.0.0.0/8",
+                                quoted(arguments->arena, range));
+    }
+    return ranges->count && !settings->paths[WATCHED_RATELIMIT]
+               ? "--trust opens only the domains of --ratelimit-config, so it needs that"
+               : read_endpoints(arguments, settings);
+}
+
+static const char *given_path(const struct arguments *arguments, const char *flag)
+{
+    const char *path = flag_value(arguments, flag, "");
+    return *path ? path : NULL;
+}
+
 static const char *read_paths(const struct arguments *arguments, struct settings *settings)
 {
     const char **paths = settings->paths;
-    paths[WATCHED_POLICY] = flag_value(arguments, "policy", "");
-    settings->data_path = flag_value(arguments, "data", "");
-    if (!*paths[WATCHED_POLICY] || !*settings->data_path)
-        return "it needs --policy FILE and --data DIR";
+    paths[WATCHED_POLICY] = given_path(arguments, "policy");
+    paths[WATCHED_RATELIMIT] = given_path(arguments, "ratelimit-config");
+    settings->data_path = given_path(arguments, "data");
+    if (!(paths[WATCHED_POLICY] || paths[WATCHED_RATELIMIT]) || !settings->data_path)
+        return "it needs --policy FILE and --data DIR; --ratelimit-config DIR can stand in for the "
+               "first";
     paths[WATCHED_TOKENS + ACCESS_GATEWAY] = flag_value(arguments, "token-file", NULL);
     use_token_file(arguments, settings, ACCESS_ADMIN);
     use_token_file(arguments, settings, ACCESS_METRICS);
@@ -93,7 +120,7 @@ static const char *read_paths(const struct arguments *arguments, struct settings
     if (!paths[WATCHED_CERTIFICATE] != !paths[WATCHED_KEY] ||
         (paths[WATCHED_CLIENT_CA] && !paths[WATCHED_KEY]))
         return "TLS needs both --tls-cert and --tls-key";
-    return read_endpoints(arguments, settings);
+    return read_trust(arguments, settings);
 }
 
 static const char *read_choices(const struct arguments *arguments, struct settings *settings)

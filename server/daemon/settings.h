@@ -12,6 +12,7 @@ struct settings {
     const char *paths[WATCHED_COUNT]; /* NULL where there is no such file */
     bool makes_token[ACCESS_OPEN]; /* its file is the server's own, to be made if it is missing */
     struct endpoint endpoints[PORT_COUNT];
+    struct address_ranges trusted_peers;
     uint64_t thread_count;
     uint64_t max_memory_bytes;
     uint64_t activity_bytes;

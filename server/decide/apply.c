@@ -27,7 +27,8 @@ void match_open(const struct posting *posting, struct match *match)
         .keeps_window = match->is_settled,
         .window_ms = match->rate.period_ms,
     };
-    match->is_open = match->rate.count || has_overage(match) || match->limit->algorithm == &prepaid;
+    match->is_open = match->rate.count || has_overage(match) ||
+                     match->limit->algorithm == &prepaid || match->limit->counts_first;
     if (match->is_open)
         match->limit->algorithm->open(&match->budget);
 }
@@ -35,7 +36,11 @@ void match_open(const struct posting *posting, struct match *match)
 static void judge_count(struct match *match)
 {
     uint64_t needed = MAX(match->cost, 1);
-    if (needed > match->rate.capacity) {
+    if (match->limit->counts_first) {
+        bool is_over = match->budget.used + match->cost > match->rate.capacity;
+        match->verdict = is_over ? VERDICT_WAIT : VERDICT_FITS;
+        match->wait_ms = is_over ? match->budget.reset_ms : 0;
+    } else if (needed > match->rate.capacity) {
         match->verdict = VERDICT_TOO_LARGE;
     } else if (match->budget.used > match->rate.capacity - needed) {
         match->verdict = VERDICT_WAIT;
@@ -194,12 +199,13 @@ void decision_apply(struct decision *decision)
             decision->refuser = match;
     }
     decision->reply.outcome = outcome_of(decision);
-    bool charges = decision_traits(decision)->writes && !decision->refuser &&
+    bool charges = decision_traits(decision)->writes &&
+                   (!decision->refuser || decision->refuser->limit->counts_first) &&
                    decision->reply.outcome != OUTCOME(UNAVAILABLE);
     for (size_t i = 0; i < decision->match_count; i++) {
         struct match *match = &decision->matches[i];
         uint64_t before = match->budget.used + match->budget.set_aside;
-        if (charges && match->verdict == VERDICT_FITS)
+        if (charges && (match->verdict == VERDICT_FITS || match->limit->counts_first))
             (match->rate.is_concurrent ? take_slot : change)(decision, match);
         match->cell->charged =
             match->rate.is_concurrent

@@ -8,6 +8,7 @@ struct caller {
     struct text holder;
     struct text key_id;
     struct text org;
+    struct text owner; /* if not the holder, who answers for its counters' memory */
     struct terms terms;
     const struct api_key
         *ended_key; /* the invalid one that it gave, if that has expired or is revoked */

@@ -80,7 +80,7 @@ struct label caller_label(const struct decision *decision)
     const struct caller *caller = &decision->caller;
     const struct store *store = decision->decider->session->store;
     if (caller->kind == CALLER_AUTHENTICATED)
-        return owner_label(store, ACCOUNT_HOLDER, caller->holder);
+        return owner_label(store, ACCOUNT_HOLDER, text_or(caller->owner, caller->holder));
     const uint64_t wider_mask = (1U << WIDER_OWNER_BITS) - 1;
     struct address_range network = network_of(caller, SHARING_OWNER),
                          wider = network_of(caller, SHARING_WIDER_OWNER);
@@ -192,6 +192,17 @@ size_t match_make_cells(const struct decision *decision, struct match *match, st
                       cells_per_match(decision->decider->session) > 1);
 }
 
+size_t match_make_cells_for(const struct decision *decision, struct match *match, uint64_t identity,
+                            struct text values, struct cell *cells)
+{
+    buffer_add(
+        begin_subject(decision->decider, identity + limit_window_ms(match->limit, &match->rate)),
+        values);
+    struct counter_key key = end_subject(decision->decider);
+    return make_cells(decision, match, &key, cells,
+                      cells_per_match(decision->decider->session) > 1);
+}
+
 size_t match_make_cells_at(const struct decision *decision, struct match *match,
                            const struct counter_key *key, struct cell *cells)
 {
@@ -265,7 +276,9 @@ struct text match_describe_sharers(const struct decision *decision, const struct
         return is_stranger ? TEXT("all new strangers") : TEXT("all new holders");
     struct buffer out = {.arena = decision->arena};
     struct address_range network = network_of(caller, match->sharing);
-    if (!is_stranger) {
+    if (!is_stranger && caller->owner.size) {
+        buffer_add(&out, caller->owner);
+    } else if (!is_stranger) {
         buffer_add_string(&out, is_orgs(decision, match->limit) ? "org " : "holder ");
         buffer_add(&out, is_orgs(decision, match->limit) ? caller->org : caller->holder);
     } else if (!caller->has_ip) {

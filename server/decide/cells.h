@@ -15,6 +15,9 @@ static inline size_t cells_per_match(const struct store_session *session)
 
 /* Names them and its meter's, from `cells` on, and returns how many. */
 size_t match_make_cells(const struct decision *decision, struct match *match, struct cell *cells);
+/* The same, where `identity` and `values` name the counter in place of its limit and the call. */
+size_t match_make_cells_for(const struct decision *decision, struct match *match, uint64_t identity,
+                            struct text values, struct cell *cells);
 /* The same for a counter whose key is known, and which is not shared. */
 size_t match_make_cells_at(const struct decision *decision, struct match *match,
                            const struct counter_key *key, struct cell *cells);

@@ -239,6 +239,20 @@ void decision_start(struct decision *decision, const char *problem)
         submit(decision);
 }
 
+void decision_start_matched(struct decision *decision, struct match *match)
+{
+    decision->now = store_now(decision->decider->session);
+    decision->is_let_in = true;
+    decision->matches = match;
+    decision->match_count = 1;
+    if (decision->is_shed)
+        note_failure(decision, OVERLOADED);
+    decision->transaction =
+        (struct transaction){match->cells, decision->failure ? 0 : match->cell_count, apply, finish,
+                             .patience = decision->patience};
+    store_submit(decision->decider->session, &decision->transaction);
+}
+
 void decider_flush(struct decider *decider)
 {
     submit_waiting(decider);

@@ -67,6 +67,7 @@ struct decision {
     const struct trace_parent *trace; /* may be NULL */
     bool has_many_values;    /* a repeated attribute has all its values, not just the last */
     bool is_shed;            /* the store is overloaded, so it is to fail at once */
+    bool is_descriptor;      /* its holder is none, but the name of one of Envoy's descriptors */
     bool is_preflight;       /* a browser's, which is let in wherever it goes */
     uint32_t refusal_status; /* if not 0, the gateway gives every refusal this status */
 
@@ -119,6 +120,10 @@ struct decision *decision_new(struct decider *decider, struct arena *arena, cons
 /* Calls `done` once the store has run it. With a `problem`, for a request that could not even be
  * read, it answers INVALID_CALL. */
 void decision_start(struct decision *decision, const char *problem);
+
+/* In place of decision_start, for one whose caller has been filled in, and whose only match has
+ * been found elsewhere and has its cells. */
+void decision_start_matched(struct decision *decision, struct match *match);
 
 /* How much deciding it would take, as counted against MAX_REQUEST_WORK. It leaves no trace. */
 size_t call_work(struct decider *decider, const Call *call);

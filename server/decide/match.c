@@ -144,7 +144,7 @@ void matches_find(struct decision *decision)
     const struct policy *policy = decision->policy;
     const struct route_hits *all = &decision->hits;
     struct own_hits hits = {.end = all->items};
-    matches_reserve(decision, MIN(policy->unrouted_count + all->count, USUAL_MATCHES));
+    matches_reserve(decision, MIN(MAX(policy->unrouted_count + all->count, 1), USUAL_MATCHES));
     for (size_t next_unrouted = 0;;) {
         const struct limit *limit =
             all->count && hits.end != all->items + all->count ? hits.end->route->limit : NULL;

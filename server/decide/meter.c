@@ -81,8 +81,8 @@ static const struct limit *payer_of(const struct decision *decision, const struc
 void meters_find(struct decision *decision)
 {
     bool has_payers = false;
-    for (struct match *match = decision->matches; match < decision->matches + decision->match_count;
-         match++) {
+    for (size_t i = 0; i < decision->match_count; i++) {
+        struct match *match = &decision->matches[i];
         meter_attach(decision, match);
         decision->has_meters |= match->meter != NULL;
         has_payers |= match->meter && match->meter->payer_identity;

@@ -3,6 +3,7 @@
 
 #include "base/escape.h"
 #include "decide/match.h"
+#include "decide/meter.h"
 
 void write_counted(struct buffer *out, const struct address *address, unsigned ipv6_prefix)
 {
@@ -19,7 +20,7 @@ void write_counted_address(struct buffer *out, const struct decision *decision)
     if (decision->caller.has_ip)
         write_counted(out, &decision->caller.ip, decision->policy->ipv6_prefix);
     else
-        buffer_add_string(out, "(no address)");
+        buffer_add_string(out, MISSING_ADDRESS);
 }
 
 static void add_pair(struct buffer *out, const char *name, struct text value)
@@ -94,4 +95,25 @@ struct text subject_value(const struct subject *subject, const char *name)
         if (text_is(subject->values[i].name, name))
             return subject->values[i].value;
     return TEXT("");
+}
+
+struct text subject_describe(const struct decision *decision, const struct match *match)
+{
+    const struct limit *limit = match->limit;
+    struct subject subject = subject_read(
+        decision->arena, match->meter ? meter_subject(match) : subject_of_match(decision, match));
+    struct buffer out = {.arena = decision->arena};
+    for (size_t i = 0; i < subject.count; i++) {
+        const struct attribute *part = &subject.values[i];
+        bool is_holder = text_is(part->name, "holder");
+        if (is_holder && limit_counts_by(limit, PER_KEY) && !limit_counts_by(limit, PER_HOLDER))
+            continue;
+        buffer_add_string(&out, out.size ? ", " : "");
+        buffer_add(&out, part->name);
+        buffer_add_char(&out, ' ');
+        buffer_add(&out, text_or(part->value, TEXT("(none)")));
+        if (is_holder && limit->scope == SCOPE_ORG)
+            buffer_add_string(&out, " (no org)");
+    }
+    return text_or(buffer_text(&out), TEXT("everyone"));
 }

@@ -4,6 +4,8 @@
 
 #include "decide/decision.h"
 
+#define MISSING_ADDRESS "(no address)"
+
 struct subject {
     struct text limit;
     struct attribute *values;
@@ -22,3 +24,6 @@ struct text subject_value(const struct subject *subject, const char *name);
 /* An address as limits count it: for IPv6, its prefix. */
 void write_counted(struct buffer *out, const struct address *address, unsigned ipv6_prefix);
 void write_counted_address(struct buffer *out, const struct decision *decision);
+
+/* For people, such as "holder alice, path.id 7". */
+struct text subject_describe(const struct decision *decision, const struct match *match);

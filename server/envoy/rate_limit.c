@@ -5,22 +5,12 @@
 #include "base/memory.h"
 #include "base/timestamp.h"
 #include "decide/response.h"
+#include "envoy/descriptors.h"
 #include "gateway/logged_caller.h"
 #include "gateway/relayed.h"
 #include "gateway/request_end.h"
+#include "ratelimit/metadata.h"
 #include "wire/field.h"
-
-#include <envoy/ratelimit.pb-c.h>
-
-#define DESCRIPTOR(name) envoy__service__ratelimit__v3__##name##__descriptor
-#define CODE(name) ENVOY__SERVICE__RATELIMIT__V3__CODE__##name
-#define UNIT(name) ENVOY__SERVICE__RATELIMIT__V3__RATE_LIMIT__UNIT__##name
-
-typedef Envoy__Service__Ratelimit__V3__RateLimitRequest Request;
-typedef Envoy__Service__Ratelimit__V3__RateLimitDescriptor Descriptor;
-typedef Envoy__Service__Ratelimit__V3__DescriptorStatus Status;
-typedef Envoy__Service__Ratelimit__V3__Pair Pair;
-typedef Envoy__Service__Ratelimit__V3__Metadata Metadata;
 
 /* Its value has a line for each header of the request. */
 #define HEADERS_ENTRY "ration.headers"
@@ -108,7 +98,7 @@ static const char *read_entry(struct asking *asking, struct text key, struct tex
     return NULL;
 }
 
-static const char *read_entries(struct asking *asking, const Request *request, Call *call)
+static const char *read_entries(struct asking *asking, const RateLimitRequest *request, Call *call)
 {
     struct arena *arena = &asking->rpc->arena;
     if (request->n_descriptors > MAX_DESCRIPTORS)
@@ -142,7 +132,8 @@ static void raise_cost(struct arena *arena, Call *call, struct text unit, uint64
         call_add_cost(arena, call, unit, amount);
 }
 
-static void read_costs(struct arena *arena, const Request *request, bool is_negative, Call *call)
+static void read_costs(struct arena *arena, const RateLimitRequest *request, bool is_negative,
+                       Call *call)
 {
     for (size_t i = 0; i < request->n_descriptors; i++) {
         const Descriptor *descriptor = request->descriptors[i];
@@ -162,7 +153,7 @@ static void read_costs(struct arena *arena, const Request *request, bool is_nega
 }
 
 /* What the descriptors that are not negative ask for. */
-static enum action action_of(const Request *request)
+static enum action action_of(const RateLimitRequest *request)
 {
     bool only_checks = request->n_descriptors > 0;
     bool only_refunds = request->n_descriptors > 0;
@@ -184,23 +175,20 @@ static uint32_t narrowed(uint64_t number)
     return (uint32_t)MIN(number, UINT32_MAX);
 }
 
-static void describe_limit(struct arena *arena, const struct match *match, Status *status)
+static void describe_limit(struct arena *arena, const struct match *match, DescriptorStatus *status)
 {
-    static const uint64_t lengths_ms[] = {
-        [UNIT(SECOND)] = SECOND_MS, [UNIT(MINUTE)] = MINUTE_MS, [UNIT(HOUR)] = HOUR_MS,
-        [UNIT(DAY)] = DAY_MS,       [UNIT(WEEK)] = 7 * DAY_MS,
-    };
-    status->current_limit = message_new(arena, &DESCRIPTOR(rate_limit));
+    status->current_limit = message_new(arena, &ENVOY_TYPE(rate_limit));
     status->current_limit->name = match->state.name;
     status->current_limit->requests_per_unit = narrowed(match->rate.count);
-    status->current_limit->unit = match->rate.calendar == CALENDAR_MONTH  ? UNIT(MONTH)
-                                  : match->rate.calendar == CALENDAR_YEAR ? UNIT(YEAR)
-                                                                          : UNIT(UNKNOWN);
-    for (unsigned unit = 0; unit < COUNT_OF(lengths_ms); unit++)
-        if (lengths_ms[unit] == match->rate.period_ms && !match->rate.is_concurrent)
+    status->current_limit->unit = match->rate.calendar == CALENDAR_MONTH  ? ENVOY_UNIT(MONTH)
+                                  : match->rate.calendar == CALENDAR_YEAR ? ENVOY_UNIT(YEAR)
+                                                                          : ENVOY_UNIT(UNKNOWN);
+    for (unsigned unit = ENVOY_UNIT(SECOND); unit <= ENVOY_UNIT(WEEK); unit++)
+        if (ratelimit_rate(0, unit).period_ms == match->rate.period_ms &&
+            !match->rate.is_concurrent && unit != ENVOY_UNIT(MONTH) && unit != ENVOY_UNIT(YEAR))
             status->current_limit->unit = unit;
     status->limit_remaining = narrowed(match->state.remaining);
-    status->duration_until_reset = message_new(arena, &DESCRIPTOR(duration));
+    status->duration_until_reset = message_new(arena, &ENVOY_TYPE(duration));
     status->duration_until_reset->seconds =
         (int64_t)((match->state.reset_ms + SECOND_MS - 1) / SECOND_MS);
 }
@@ -216,18 +204,20 @@ static bool is_unit_exceeded(const struct decision *decision, struct text unit)
 }
 
 /* Each descriptor reports on the limits that count its unit. */
-static Status **statuses_of(const struct decision *decision, const Request *request)
+static DescriptorStatus **statuses_of(const struct decision *decision,
+                                      const RateLimitRequest *request)
 {
     bool has_culprit = false;
     for (size_t i = 0; i < request->n_descriptors; i++)
         has_culprit |= is_unit_exceeded(decision, unit_of(request->descriptors[i]));
-    Status **statuses = ARENA_NEW(decision->arena, Status *, request->n_descriptors);
+    DescriptorStatus **statuses =
+        ARENA_NEW(decision->arena, DescriptorStatus *, request->n_descriptors);
     for (size_t i = 0; i < request->n_descriptors; i++) {
         struct text unit = unit_of(request->descriptors[i]);
         bool is_over = has_culprit ? is_unit_exceeded(decision, unit)
                                    : decision->reply.outcome != OUTCOME(ALLOWED);
-        statuses[i] = message_new(decision->arena, &DESCRIPTOR(descriptor_status));
-        statuses[i]->code = is_over ? CODE(OVER_LIMIT) : CODE(OK);
+        statuses[i] = message_new(decision->arena, &ENVOY_TYPE(descriptor_status));
+        statuses[i]->code = is_over ? ENVOY_CODE(OVER_LIMIT) : ENVOY_CODE(OK);
         const struct match *match = decision->is_repeat ? NULL : response_governing(decision, unit);
         if (match)
             describe_limit(decision->arena, match, statuses[i]);
@@ -235,39 +225,31 @@ static Status **statuses_of(const struct decision *decision, const Request *requ
     return statuses;
 }
 
-static void add_metadata(struct arena *arena, Metadata *metadata, struct header field)
-{
-    Envoy__Service__Ratelimit__V3__Metadata__FieldsEntry *entry =
-        MESSAGE_ADD(arena, metadata, fields, DESCRIPTOR(metadata__fields_entry));
-    entry->key = to_wire(field.name);
-    entry->value = message_new(arena, &DESCRIPTOR(text));
-    entry->value->string_value = to_wire(field.value);
-}
-
 /* For the snippet: the caller to log, and the headers to put in place of the back end's. */
-static Metadata *metadata_of(const struct asking *asking)
+static Struct *metadata_of(const struct asking *asking)
 {
     struct arena *arena = &asking->rpc->arena;
     const struct headers *headers = &asking->relayed.for_client;
-    Metadata *metadata = message_new(arena, &DESCRIPTOR(metadata));
-    add_metadata(arena, metadata,
-                 (struct header){TEXT("caller"), logged_caller_format(asking->decision)});
+    Struct *metadata = message_new(arena, &ENVOY_TYPE(struct));
+    value_set_text(struct_add(arena, metadata, TEXT("caller")),
+                   logged_caller_format(asking->decision));
     for (size_t i = 0; asking->decision->reply.outcome == OUTCOME(ALLOWED) && i < headers->count;
          i++)
         if (!text_is(headers->items[i].name, EXPOSED_HEADERS))
-            add_metadata(arena, metadata, headers->items[i]);
+            value_set_text(struct_add(arena, metadata, headers->items[i].name),
+                           headers->items[i].value);
     return metadata;
 }
 
 static void answer(const struct asking *asking)
 {
     struct rpc *rpc = asking->rpc;
-    const Request *request = rpc->request;
+    const RateLimitRequest *request = rpc->request;
     const struct headers *headers = &asking->relayed.for_client;
-    Envoy__Service__Ratelimit__V3__RateLimitResponse *response =
-        message_new(&rpc->arena, &DESCRIPTOR(rate_limit_response));
-    response->overall_code =
-        asking->decision->reply.outcome == OUTCOME(ALLOWED) ? CODE(OK) : CODE(OVER_LIMIT);
+    RateLimitResponse *response = message_new(&rpc->arena, &ENVOY_TYPE(rate_limit_response));
+    response->overall_code = asking->decision->reply.outcome == OUTCOME(ALLOWED)
+                                 ? ENVOY_CODE(OK)
+                                 : ENVOY_CODE(OVER_LIMIT);
     response->raw_body = to_wire(asking->relayed.body);
     if (request) {
         response->statuses = statuses_of(asking->decision, request);
@@ -275,12 +257,12 @@ static void answer(const struct asking *asking)
     }
     for (size_t i = 0; i < headers->count; i++) {
         Pair *header =
-            MESSAGE_ADD(&rpc->arena, response, response_headers_to_add, DESCRIPTOR(pair));
+            MESSAGE_ADD(&rpc->arena, response, response_headers_to_add, ENVOY_TYPE(pair));
         header->key = to_wire(headers->items[i].name);
         header->value = to_wire(headers->items[i].value);
     }
     if (asking->decision->reply.receipt.len) {
-        Pair *header = MESSAGE_ADD(&rpc->arena, response, request_headers_to_add, DESCRIPTOR(pair));
+        Pair *header = MESSAGE_ADD(&rpc->arena, response, request_headers_to_add, ENVOY_TYPE(pair));
         header->key = to_wire(TEXT(RECEIPT_HEADER));
         header->value = asking->decision->reply.receipt;
     }
@@ -329,20 +311,22 @@ static struct asking *new_asking(struct rpc *rpc)
 
 void envoy_refuse_rate_limit(struct rpc *rpc, const char *problem)
 {
-    ask(new_asking(rpc), NULL, message_new(&rpc->arena, &ration__v1__call__descriptor),
-        ACTION_CONSUME, problem);
+    if (rpc->is_only_trusted || !directory_policy(rpc->engine->service->directory)->has_file)
+        rpc_fail(rpc, RPC_INVALID_ARGUMENT, "%s", problem);
+    else
+        ask(new_asking(rpc), NULL, message_new(&rpc->arena, &ration__v1__call__descriptor),
+            ACTION_CONSUME, problem);
 }
 
 static void answer_end(struct rpc *rpc, const Settled *reply)
 {
     (void)reply;
-    Envoy__Service__Ratelimit__V3__RateLimitResponse *response =
-        message_new(&rpc->arena, &DESCRIPTOR(rate_limit_response));
-    response->overall_code = CODE(OK);
+    RateLimitResponse *response = message_new(&rpc->arena, &ENVOY_TYPE(rate_limit_response));
+    response->overall_code = ENVOY_CODE(OK);
     rpc_reply(rpc, response);
 }
 
-static bool ends_request(struct rpc *rpc, const Request *request)
+static bool ends_request(struct rpc *rpc, const RateLimitRequest *request)
 {
     struct text receipt =
         request->n_descriptors ? entry_value(request->descriptors[0], RECEIPT_ENTRY) : TEXT("");
@@ -357,8 +341,8 @@ static bool ends_request(struct rpc *rpc, const Request *request)
 void envoy_should_rate_limit(struct rpc *rpc)
 {
     struct arena *arena = &rpc->arena;
-    const Request *request = rpc->request;
-    if (ends_request(rpc, request))
+    const RateLimitRequest *request = rpc->request;
+    if (descriptors_take(rpc) || ends_request(rpc, request))
         return;
     struct asking *asking = new_asking(rpc);
     Call *call = message_new(arena, &ration__v1__call__descriptor);

@@ -137,7 +137,9 @@ static bool receive(struct connection *connection)
     if (size <= 0 || connection->has_said_all)
         return size > 0 || (size < 0 && (errno == EAGAIN || errno == EINTR));
 
-    struct grpc_input input = {{server->received, (size_t)size}, uv_hrtime(), false};
+    struct grpc_input input = {{server->received, (size_t)size},
+                               uv_hrtime(),
+                               .is_peer_trusted = connection->peer.is_trusted};
     if (connection->tls.session && !decrypt(connection, &input.bytes))
         return false;
     if (!input.bytes.size)

@@ -22,6 +22,7 @@ struct grpc_input {
     struct text bytes;
     uint64_t now_ns;
     bool has_certificate;
+    bool is_peer_trusted;
 };
 
 /* Starts the calls that are complete, and returns how many of them had the right to be made, or -1

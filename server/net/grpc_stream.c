@@ -289,6 +289,7 @@ static struct rpc *begin_request(struct grpc_stream *stream, uint64_t read_at_ns
          stream->pool->engine,
          stream->method,
          {.deadline_ns = stream->deadline_ns},
+         .is_only_trusted = stream->is_only_trusted,
          .finish = finish,
          .send = send_reply},
         stream,
@@ -356,6 +357,16 @@ static void refuse_as_http(struct grpc_stream *stream, const char *status)
     nghttp2_submit_response(stream->session->h2, stream->id, &header, 1, NULL);
 }
 
+static const char *check_access(struct grpc_stream *stream)
+{
+    const struct grpc_input *input = stream->session->input;
+    return engine_check_access(stream->pool->engine,
+                               stream->method ? stream->method->access : ACCESS_GATEWAY,
+                               (struct credentials){buffer_text(&stream->token),
+                                                    input->has_certificate, input->is_peer_trusted},
+                               &stream->is_only_trusted);
+}
+
 void grpc_stream_on_headers_end(struct grpc_stream *stream)
 {
     const struct method *method = stream->method;
@@ -365,9 +376,7 @@ void grpc_stream_on_headers_end(struct grpc_stream *stream)
                  "the request's headers are larger than %lu KiB", MAX_HEADER_BYTES / KIB);
     } else if (!stream->is_grpc || !stream->is_post) {
         refuse_as_http(stream, stream->is_grpc ? "405" : "415");
-    } else if ((denial = engine_check_access(
-                    stream->pool->engine, method ? method->access : ACCESS_GATEWAY,
-                    buffer_text(&stream->token), stream->session->input->has_certificate))) {
+    } else if ((denial = check_access(stream))) {
         end_stream(stream, RPC_UNAUTHENTICATED, denial);
     } else if (!method) {
         struct rpc *rpc = begin_request(stream, 0);

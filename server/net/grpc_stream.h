@@ -24,6 +24,7 @@ struct grpc_stream {
         ENCODING_OTHER
     } encoding;
     bool has_bad_timeout;
+    bool is_only_trusted;
     uint64_t deadline_ns; /* 0 for none */
 
     /* The messages that handlers have. It outlives being closed until they are finished. */

@@ -129,6 +129,7 @@ static struct exchange *begin(struct http_server *server, struct MHD_Connection 
         .rpc = {.arena = arena, .engine = server->peers->engine},
         .is_on_admin_port = server->is_admin,
         .has_certificate = tls_is_peer_verified(&connection->tls),
+        .is_peer_trusted = connection->peer.is_trusted,
         .peer = text_of(connection->address),
         .method = text_of(method),
         .path = text_of(path),

@@ -28,11 +28,24 @@ static void forget(struct peers *peers, struct peer *peer)
     peer->held_bytes = 0;
 }
 
+static bool is_trusted(const struct service *service, int fd)
+{
+    struct sockaddr_in6 peer = {0};
+    char name[INET6_ADDRSTRLEN];
+    struct address address;
+    return service->trusted_peers.count &&
+           getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) == 0 &&
+           uv_ip_name((struct sockaddr *)&peer, name, sizeof name) == 0 &&
+           address_parse(text_of(name), &address) &&
+           address_is_in(&address, &service->trusted_peers);
+}
+
 void peers_add(struct peers *peers, struct peer *peer, int fd)
 {
     *peer = (struct peer){.fd = fd};
     move(peer, &peers->unproven);
     peers->engine->service->connection_count++;
+    peer->is_trusted = is_trusted(peers->engine->service, fd);
 }
 
 void peers_remove(struct peers *peers, struct peer *peer)

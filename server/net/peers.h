@@ -10,6 +10,7 @@ struct peer {
     TAILQ_ENTRY(peer) link;
     struct peer_list *list; /* NULL once it is shed */
     int fd;
+    bool is_trusted; /* by its address */
     size_t held_bytes;
 };
 

@@ -209,8 +209,10 @@ struct activity *activity_start(const char *folder, const struct clock *clock,
                        MIN(MAX_ACTIVITY_CALLERS, max_memory_bytes / CAP_BYTES_PER_CALLER)},
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
-    if (activity->database)
+    if (activity->database) {
+        history_note_start(activity->database, clock_now(clock).wall_ms);
         note_reach(activity);
+    }
     if (activity->database && pthread_create(&activity->thread, NULL, record, activity) == 0)
         return activity;
     database_close(activity->database);
@@ -226,6 +228,7 @@ void activity_stop(struct activity *activity)
     pthread_join(activity->thread, NULL);
     drain_all(activity);
     save(activity);
+    activity_merge(activity, NULL, 0, TEXT("")); /* so that the outage starts now */
     for (size_t i = 0; i < activity->feed_count; i++) {
         buffer_free(&activity->feeds[i]->noted);
         buffer_free(&activity->feeds[i]->handed);
@@ -252,4 +255,10 @@ int activity_read_last_use(struct activity *activity, struct text holder, struct
                            uint64_t *time_ms)
 {
     return history_read_last_use(activity->database, holder, key_id, time_ms);
+}
+
+int activity_read_outages(struct activity *activity, struct arena *arena, uint64_t from_ms,
+                          Ration__V1__Activity *reply)
+{
+    return history_read_outages(activity->database, arena, from_ms, reply);
 }

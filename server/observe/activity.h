@@ -46,3 +46,5 @@ struct history_reach activity_reach(const struct activity *activity);
 int activity_scan(struct activity *activity, const struct history_query *query);
 int activity_read_last_use(struct activity *activity, struct text holder, struct text key_id,
                            uint64_t *time_ms);
+int activity_read_outages(struct activity *activity, struct arena *arena, uint64_t from_ms,
+                          Ration__V1__Activity *reply);

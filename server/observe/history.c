@@ -20,6 +20,11 @@
 #define BOOKMARK_KEY TEXT("\xFF\xFF\xFF\xFF\xFF\xFF\xFF\xFF bookmark")
 /* The minute before which allowed callers' rows have been dropped. */
 #define TRIMMED_KEY TEXT("\xFF\xFF\xFF\xFF\xFF\xFF\xFF\xFF trimmed")
+/* When it last wrote. */
+#define ALIVE_KEY TEXT("\xFF\xFF\xFF\xFF\xFF\xFF\xFF\xFF alive")
+/* The start and end of each of the latest. */
+#define OUTAGES_KEY TEXT("\xFF\xFF\xFF\xFF\xFF\xFF\xFF\xFF outages")
+#define KEPT_OUTAGES 200
 /* They tell `usage` the plan of a holder's last call. */
 #define LEAST_ALLOWED_MINUTES 2
 #define ROWS_BETWEEN_PAUSES 1000
@@ -101,6 +106,8 @@ static struct text name_of(enum row_kind kind, const ActivityRow *row)
 {
     if (kind == ROW_REFUSAL)
         return from_wire(row->request_id);
+    if (kind == ROW_NEAR)
+        return from_wire(row->cause);
     if (kind >= ROW_ORG_CALLS)
         return from_wire(row->member_of);
     return from_wire(kind == ROW_IP_REFUSED || kind == ROW_IP_ALLOWED || kind > ROW_REFUSAL
@@ -167,6 +174,7 @@ static int add_entry(struct database_txn *txn, const struct history_entry *entry
         sum.allowed += before->allowed;
         sum.refused += before->refused;
         sum.spent += before->spent;
+        sum.used_percent = MAX(sum.used_percent, before->used_percent);
         sum.request_id = before->request_id.len ? before->request_id : sum.request_id;
     }
     if (before && before->last_call_ms > sum.last_call_ms) {
@@ -175,6 +183,8 @@ static int add_entry(struct database_txn *txn, const struct history_entry *entry
         sum.org = before->org;
         sum.subscription = before->subscription;
         sum.member_of = before->member_of;
+        sum.detail = before->detail;
+        sum.until_ms = before->until_ms;
     }
     error = database_put(txn, TABLE, key, message_bytes(&arena, &sum));
     arena_free(&arena);
@@ -241,6 +251,9 @@ static int add_entries(struct database_txn *txn, void *context)
     const struct adding *adding = context;
     int error =
         adding->bookmark.size ? database_put(txn, TABLE, BOOKMARK_KEY, adding->bookmark) : 0;
+    error = error ? error
+                  : database_put(txn, TABLE, ALIVE_KEY,
+                                 database_number_key(adding->wall_ms, &(uint64_t){0}));
     for (size_t i = 0; !error && i < adding->count; i++)
         error = add_entry(txn, &adding->entries[i]);
     size_t total = 0;
@@ -267,6 +280,8 @@ static struct history_entry keyed(enum row_kind kind, const ActivityRow *row)
         hash_text(from_wire(row->key_id), hash_text(from_wire(row->cause), row->status));
     if (kind >= ROW_REFUSAL)
         rest_hash = hash_text(from_wire(row->holder), rest_hash + row->at_ms);
+    if (kind == ROW_NEAR)
+        rest_hash = hash_text(from_wire(row->detail), hash_text(from_wire(row->ip), rest_hash));
     return (struct history_entry){
         kind, row, make_key(row->at_ms / MINUTE_MS, kind, name_of(kind, row), rest_hash)};
 }
@@ -287,6 +302,55 @@ int history_add(struct database *database, const struct history_entry *entries, 
         database, add_entries,
         &(struct adding){all, (size_t)(end - all), wall_ms, oldest_ms, max_bytes, bookmark});
     free(all);
+    return error;
+}
+
+static int note_start(struct database_txn *txn, void *wall_ms)
+{
+    struct text alive, old = {0};
+    int error = database_get(txn, TABLE, ALIVE_KEY, &alive);
+    if (error)
+        return error == MDB_NOTFOUND ? 0 : error;
+    database_get(txn, TABLE, OUTAGES_KEY, &old);
+    struct buffer outages = {0};
+    buffer_add(&outages,
+               text_skip(old, old.size - MIN(old.size, sizeof(uint64_t[KEPT_OUTAGES][2]))));
+    buffer_add_integer(&outages, database_key_number(alive), sizeof(uint64_t));
+    buffer_add_integer(&outages, *(uint64_t *)wall_ms, sizeof(uint64_t));
+    error = database_put(txn, TABLE, OUTAGES_KEY, buffer_text(&outages));
+    buffer_free(&outages);
+    return error ? error
+                 : database_put(txn, TABLE, ALIVE_KEY,
+                                database_number_key(*(uint64_t *)wall_ms, &(uint64_t){0}));
+}
+
+int history_note_start(struct database *database, uint64_t wall_ms)
+{
+    return database_write(database, note_start, &wall_ms);
+}
+
+static int read_outages(struct database_txn *txn, void *out)
+{
+    struct text outages = {0};
+    int error = database_get(txn, TABLE, OUTAGES_KEY, &outages);
+    buffer_add(out, outages);
+    return error == MDB_NOTFOUND ? 0 : error;
+}
+
+int history_read_outages(struct database *database, struct arena *arena, uint64_t from_ms,
+                         Ration__V1__Activity *activity)
+{
+    struct buffer outages = {.arena = arena};
+    int error = database_read(database, read_outages, &outages);
+    struct text rest = buffer_text(&outages);
+    for (uint64_t start_ms, end_ms; take_integer(&rest, sizeof start_ms, &start_ms) &&
+                                    take_integer(&rest, sizeof end_ms, &end_ms);) {
+        if (end_ms < from_ms)
+            continue;
+        Ration__V1__Outage *outage = MESSAGE_ADD(arena, activity, outages, DESCRIPTOR_OF(outage));
+        outage->from_ms = start_ms;
+        outage->to_ms = end_ms;
+    }
     return error;
 }
 

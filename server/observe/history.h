@@ -20,6 +20,7 @@ enum row_kind {
     ROW_IP_LIMITED,        /* those of all holders at an address that a limit per ip refused */
     ROW_ORG_CALLS,         /* a holder's, under its org; history_add makes these */
     ROW_ORG_SPENT,
+    ROW_NEAR, /* a caller who has used half of a limit or more, under that limit */
     ROW_KINDS,
 };
 
@@ -44,6 +45,12 @@ int history_read_bookmark(struct database *database, struct buffer *out);
 /* When a key was last used, to the hour; 0 if never. Newer rows tell the rest. */
 int history_read_last_use(struct database *database, struct text holder, struct text key_id,
                           uint64_t *time_ms);
+
+/* At a start. If it has run before, this notes the time since as an outage. */
+int history_note_start(struct database *database, uint64_t wall_ms);
+/* Those that ended at `from_ms` or later. */
+int history_read_outages(struct database *database, struct arena *arena, uint64_t from_ms,
+                         Ration__V1__Activity *activity);
 
 /* Both are 0 if it is empty. */
 struct history_reach {

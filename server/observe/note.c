@@ -19,6 +19,7 @@ enum note_text {
     NOTE_ORG,
     NOTE_SUBSCRIPTION,
     NOTE_MEMBER_OF,
+    NOTE_DETAIL,
     NOTE_REQUEST_ID,
     NOTE_TEXTS,
 };
@@ -31,6 +32,9 @@ struct note_head {
     uint16_t status;
     bool has_known_key;
     bool is_limited_per_ip;
+    bool is_descriptor;
+    uint8_t used_percent; /* if not 0, it tells of no call, but of nearness to that limit */
+    uint32_t wait_seconds;
     uint16_t sizes[NOTE_TEXTS];
 };
 
@@ -54,7 +58,7 @@ ALWAYS_INLINE void write_note(struct buffer *out, struct note_head head,
 {
     char *start = buffer_room(out, sizeof head + (size_t)NOTE_TEXTS * MAX_NAME_BYTES);
     char *end = start + sizeof head;
-#pragma GCC unroll 9
+#pragma GCC unroll 10
     for (size_t i = 0; i < NOTE_TEXTS; i++) {
         assert(texts[i].size <= MAX_NAME_BYTES);
         head.sizes[i] = (uint16_t)texts[i].size;
@@ -62,6 +66,37 @@ ALWAYS_INLINE void write_note(struct buffer *out, struct note_head head,
     }
     memcpy(start, &head, sizeof head);
     buffer_end_at(out, end);
+}
+
+static struct text counter_detail(const struct decision *decision, const struct match *match)
+{
+    const struct limit *limit = match->limit;
+    if (!limit->part_count || (limit->part_count == 1 && limit->parts[0].kind == PER_HOLDER))
+        return TEXT("");
+    struct text detail = subject_describe(decision, match);
+    detail.size = MIN(detail.size, MAX_NAME_BYTES);
+    while (!text_is_utf8(detail))
+        detail.size--;
+    return detail;
+}
+
+static void write_nearness(struct buffer *out, const struct decision *decision,
+                           const struct match *match)
+{
+    const LimitState *state = &match->state;
+    const struct caller *caller = &decision->caller;
+    struct buffer ip = {.arena = decision->arena};
+    if (!caller->holder.size)
+        write_counted_address(&ip, decision);
+    uint64_t percent = state->limit ? (state->limit - state->remaining) * 100 / state->limit : 100;
+    write_note(out,
+               (struct note_head){decision->now.wall_ms, .status = state->exceeded ? 429 : 200,
+                                  .is_descriptor = decision->is_descriptor,
+                                  .used_percent = (uint8_t)MAX(percent, 1)},
+               (const struct text[NOTE_TEXTS]){[NOTE_HOLDER] = caller->holder,
+                                               [NOTE_CAUSE] = match->limit->name,
+                                               [NOTE_IP] = buffer_text(&ip),
+                                               [NOTE_DETAIL] = counter_detail(decision, match)});
 }
 
 void note_write(struct buffer *out, const struct decision *decision)
@@ -83,13 +118,24 @@ void note_write(struct buffer *out, const struct decision *decision)
         [NOTE_SUBSCRIPTION] =
             !caller->holder.size ? TEXT("") : from_wire(decision->call->subscription),
         [NOTE_MEMBER_OF] = caller->org,
+        [NOTE_DETAIL] = decision->refuser ? counter_detail(decision, decision->refuser)
+                        : is_refused && !decision->problem ? text_of(decision->gate_reason)
+                                                           : TEXT(""),
         [NOTE_REQUEST_ID] =
             is_refused ? text_or(decision->request_id, call_request_id(decision->call)) : TEXT(""),
     };
     write_note(out,
-               (struct note_head){decision->now.wall_ms, 0, (uint16_t)decision->reply.status,
-                                  caller->terms.key, .is_limited_per_ip = is_limited_per_ip},
+               (struct note_head){
+                   decision->now.wall_ms, 0, (uint16_t)decision->reply.status, caller->terms.key,
+                   is_limited_per_ip, decision->is_descriptor,
+                   .wait_seconds = (uint32_t)MIN(
+                       (decision->reply.retry_after_ms + SECOND_MS - 1) / SECOND_MS, UINT32_MAX)},
                texts);
+    for (size_t i = 0; i < decision->match_count && !is_refused; i++) {
+        const LimitState *state = &decision->matches[i].state;
+        if (state->exceeded || (state->limit && state->remaining <= state->limit / 2))
+            write_nearness(out, decision, &decision->matches[i]);
+    }
 }
 
 void note_write_spending(struct buffer *out, const struct spending *spending)
@@ -112,7 +158,7 @@ static bool is_by_holder(enum row_kind kind)
 static bool is_by_ip(enum row_kind kind)
 {
     return kind == ROW_IP_ALLOWED || kind == ROW_IP_REFUSED ||
-           (kind >= ROW_REFUSAL && kind <= ROW_IP_LIMITED);
+           (kind >= ROW_REFUSAL && kind <= ROW_IP_LIMITED) || kind == ROW_NEAR;
 }
 
 static ProtobufCBinaryData keep(struct minute *minute, const struct note *note, enum note_text text,
@@ -131,11 +177,13 @@ static void take_terms(struct minute *minute, struct counted_row *counted, const
     if (call_ms < row->last_call_ms)
         return;
     row->last_call_ms = call_ms;
+    row->until_ms =
+        note->head.wait_seconds ? note->head.wall_ms + note->head.wait_seconds * SECOND_MS : 0;
     ProtobufCBinaryData *const members[] = {&row->plan, &row->org, &row->subscription,
-                                            &row->member_of};
+                                            &row->member_of, &row->detail};
     const struct text *texts = &note->texts[NOTE_PLAN];
-    _Static_assert(NOTE_MEMBER_OF - NOTE_PLAN + 1 == COUNT_OF(members), "they are adjacent");
-    size_t size = texts[0].size + texts[1].size + texts[2].size + texts[3].size;
+    _Static_assert(NOTE_DETAIL - NOTE_PLAN + 1 == COUNT_OF(members), "they are adjacent");
+    size_t size = texts[0].size + texts[1].size + texts[2].size + texts[3].size + texts[4].size;
     char *out = (char *)row->plan.data;
     if (!size && !out)
         return;
@@ -160,8 +208,14 @@ static struct counted_row *new_row(struct minute *minute, enum row_kind kind,
     row->others = kind == ROW_OTHERS;
     row->holder = keep(minute, note, NOTE_HOLDER, is_by_holder(kind));
     row->key_id = keep(minute, note, NOTE_KEY_ID, is_by_holder(kind));
-    if (is_by_holder(kind))
+    if (kind > ROW_OTHERS)
         take_terms(minute, counted, note);
+    if (kind > ROW_OTHERS && kind != ROW_NEAR && note->head.status != 200 && !note->head.spent)
+        SET_OPTIONAL(row, until_ms, row->until_ms);
+    if (kind == ROW_NEAR)
+        SET_OPTIONAL(row, used_percent, 0);
+    if (note->head.is_descriptor && is_by_holder(kind))
+        SET_OPTIONAL(row, is_descriptor, true);
     if (note->head.has_known_key && is_by_holder(kind))
         SET_OPTIONAL(row, known_key, true);
     if (kind == ROW_ORG_SPENT)
@@ -173,9 +227,12 @@ static struct counted_row *new_row(struct minute *minute, enum row_kind kind,
 }
 
 /* Refusals come first, and a holder's have a room of their own. */
-static bool has_room(const struct minute *minute, enum row_kind kind)
+static bool has_room(const struct minute *minute, enum row_kind kind, const struct note *note)
 {
     size_t most = minute->max_callers;
+    if (kind == ROW_NEAR)
+        return minute->near.count < most / 4 ||
+               !(note->texts[NOTE_HOLDER].size || note->texts[NOTE_IP].size);
     if (kind == ROW_HOLDER_REFUSED)
         return minute->refused_holders < most + most / 8 || minute->rows.count < most + most / 2;
     return kind <= ROW_OTHERS ||
@@ -186,7 +243,8 @@ static struct text row_key(char bytes[MAX_ROW_KEY_BYTES], enum row_kind kind,
                            const struct note *note)
 {
     assert(note->texts[NOTE_CAUSE].size + note->texts[NOTE_HOLDER].size +
-               note->texts[NOTE_KEY_ID].size + note->texts[NOTE_IP].size + 7 <=
+               note->texts[kind == ROW_NEAR ? NOTE_DETAIL : NOTE_KEY_ID].size +
+               note->texts[NOTE_IP].size + 7 <=
            MAX_ROW_KEY_BYTES);
     char *end = put_integer(
         bytes, (note->head.wall_ms / MINUTE_MS % 2) << 24 | (uint64_t)note->head.status << 8 | kind,
@@ -196,7 +254,9 @@ static struct text row_key(char bytes[MAX_ROW_KEY_BYTES], enum row_kind kind,
     if (is_by_holder(kind)) {
         end = text_put(end, note->texts[NOTE_HOLDER]);
         *end++ = '\0';
-        end = text_put(end, note->texts[kind == ROW_ORG_SPENT ? NOTE_MEMBER_OF : NOTE_KEY_ID]);
+        end = text_put(end, note->texts[kind == ROW_ORG_SPENT ? NOTE_MEMBER_OF
+                                        : kind == ROW_NEAR    ? NOTE_DETAIL
+                                                              : NOTE_KEY_ID]);
     }
     if (is_by_ip(kind)) {
         *end++ = '\0';
@@ -208,15 +268,16 @@ static struct text row_key(char bytes[MAX_ROW_KEY_BYTES], enum row_kind kind,
 static struct counted_row *find_row_by_key(struct minute *minute, enum row_kind kind,
                                            const struct note *note, struct text key)
 {
-    struct counted_row *counted = map_find(&minute->rows, key);
-    if (counted || !has_room(minute, kind))
+    struct map *rows = kind == ROW_NEAR ? &minute->near : &minute->rows;
+    struct counted_row *counted = map_find(rows, key);
+    if (counted || !has_room(minute, kind, note))
         return counted;
     key = arena_copy(&minute->arena, key);
     counted = new_row(minute, kind, note);
     counted->key = key;
     minute->refused_holders += kind == ROW_HOLDER_REFUSED;
-    minute->rows.arena = &minute->arena;
-    map_put(&minute->rows, counted);
+    rows->arena = &minute->arena;
+    map_put(rows, counted);
     return counted;
 }
 
@@ -275,16 +336,32 @@ static void keep_refusal(struct minute *minute, struct counted_row *counted,
 
 static enum row_kind own_kind(const struct note *note)
 {
-    if (note->head.spent)
-        return ROW_ORG_SPENT;
+    if (note->head.spent || note->head.used_percent)
+        return note->head.spent ? ROW_ORG_SPENT : ROW_NEAR;
     if (note->texts[NOTE_HOLDER].size)
         return note->head.status == 200 ? ROW_HOLDER_ALLOWED : ROW_HOLDER_REFUSED;
     return note->head.status == 200 ? ROW_IP_ALLOWED : ROW_IP_REFUSED;
 }
 
+/* Those that find no room are summed under their limit, so that a ranking can say so. */
+static void count_nearness(struct minute *minute, struct counted_row *own, const struct note *note)
+{
+    if (!own) {
+        struct note rest = {note->head, {[NOTE_CAUSE] = note->texts[NOTE_CAUSE]}};
+        own = must(find_row(minute, ROW_NEAR, &rest));
+        own->row.others = true;
+    }
+    count(minute, own, 1);
+    own->row.used_percent = MAX(own->row.used_percent, note->head.used_percent);
+}
+
 static void count_note(struct minute *minute, const struct note *note, struct text own_key)
 {
     struct counted_row *own = find_row_by_key(minute, own_kind(note), note, own_key);
+    if (note->head.used_percent) {
+        count_nearness(minute, own, note);
+        return;
+    }
     if (note->head.spent) {
         if (own) {
             mark_unsaved(minute, own);
@@ -294,14 +371,16 @@ static void count_note(struct minute *minute, const struct note *note, struct te
     }
     count(minute, own ? own : find_sum(minute, ROW_OTHERS, note), 1);
     count(minute, find_sum(minute, ROW_TOTAL, note), 1);
-    if (own && is_by_holder(own->kind))
+    if (own)
         take_terms(minute, own, note);
     if (own && note->head.status != 200)
         keep_refusal(minute, own, note);
     bool has_both = note->texts[NOTE_HOLDER].size && note->texts[NOTE_IP].size;
     struct counted_row *by_ip = has_both ? find_row(minute, ROW_IP_HOLDER_REFUSED, note) : NULL;
-    if (by_ip)
+    if (by_ip) {
         count(minute, by_ip, 1);
+        take_terms(minute, by_ip, note);
+    }
     if (has_both && note->head.is_limited_per_ip &&
         (by_ip = find_row(minute, ROW_IP_LIMITED, note)))
         count(minute, by_ip, 1);

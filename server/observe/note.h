@@ -13,6 +13,7 @@ struct minute {
     struct arena arena;
     uint64_t number;
     struct map rows;
+    struct map near; /* those of ROW_NEAR, which take no caller's room */
 
     struct counted_row *last_allowed_sums[ROW_OTHERS + 1];
     size_t refused_holders;

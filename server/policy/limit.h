@@ -99,9 +99,11 @@ struct limit {
     unsigned callers;            /* a bit for each kind that it names; 0 for all who are let in */
     const struct route **routes; /* its `routes` */
     size_t route_count;
+    bool has_exceptions;
     const struct condition *when; /* each may be NULL */
     const struct condition *unless;
 
+    bool counts_first; /* it is charged even when it refuses, and a cost of 0 needs no room */
     bool is_shadow;
     bool is_hidden;
     struct extra_header *headers;

@@ -57,7 +57,7 @@ static void read_policy(struct reader *reader, const struct node *root)
                 });
     read_hosts(reader, hosts);
     read_limits(reader, limits);
-    if (!policy->limit_count)
+    if (!policy->limit_count && policy->has_file)
         COMPLAIN(reader, limits ? limits : root,
                  "the policy has no limits; it needs at least one, such as `limits: {api: {rate: "
                  "120/minute}}`");
@@ -78,12 +78,17 @@ static void read_policy(struct reader *reader, const struct node *root)
     read_cors(reader, cors);
 }
 
+void policy_set_version(struct policy *policy, uint64_t hash)
+{
+    policy->version = text_of(arena_printf(&policy->arena, "%012lx", hash >> 16));
+}
+
 static struct policy *policy_create(struct text source)
 {
     struct policy *policy = must(calloc(1, sizeof *policy));
     struct arena *arena = &policy->arena;
     policy->source = arena_copy(arena, source);
-    policy->version = text_of(arena_printf(arena, "%012lx", hash_text(source, 0) >> 16));
+    policy_set_version(policy, hash_text(source, 0));
     policy->limits_by_name.arena = policy->units.arena = policy->plans.arena = arena;
     policy->accounts.by_name[ACCOUNT_HOLDER].arena = arena;
     policy->accounts.by_name[ACCOUNT_ORG].arena = arena;
@@ -94,6 +99,7 @@ static struct policy *policy_create(struct text source)
 struct policy *policy_parse(const char *file_name, struct text source, struct policy_report *report)
 {
     struct policy *policy = policy_create(source);
+    policy->has_file = file_name;
     struct arena scratch = {0};
     struct reader reader = {
         .policy = policy,
@@ -132,7 +138,7 @@ bool policy_read_source(const char *path, struct buffer *source, struct policy_r
 struct policy *policy_load(const char *path, struct policy_report *report)
 {
     struct buffer source = {0};
-    struct policy *policy = policy_read_source(path, &source, report)
+    struct policy *policy = !path || policy_read_source(path, &source, report)
                                 ? policy_parse(path, buffer_text(&source), report)
                                 : NULL;
     buffer_free(&source);

@@ -111,6 +111,9 @@ struct policy {
     struct response_style response;
     struct forward_auth forward_auth;
     struct cors cors;
+
+    bool has_file;                            /* if not, it has no limits of its own */
+    const struct ratelimit_config *ratelimit; /* may be NULL; see ratelimit/config.h */
 };
 
 /* By its name, or by the one that it is stored as. NULL if there is none. */
@@ -130,5 +133,7 @@ struct policy_report {
 bool policy_read_source(const char *path, struct buffer *source, struct policy_report *report);
 struct policy *policy_parse(const char *file_name, struct text source,
                             struct policy_report *report);
+/* With no path, it is an empty one. */
 struct policy *policy_load(const char *path, struct policy_report *report);
+void policy_set_version(struct policy *policy, uint64_t hash);
 void policy_free(struct policy *policy);

@@ -72,13 +72,13 @@ void problems_write(struct problems *problems, const char *file_name, struct tex
         /* What an alias repeats is read, and found wrong, once for each use. */
         if (each > problems->items && compare_problems(each - 1, each) == 0)
             continue;
-        buffer_printf(out, "%s:%u:%u: error: %s\n", file_name, each->place.line, each->place.column,
-                      each->message);
+        buffer_printf(out, "%s:%u:%u: %s: %s\n", file_name, each->place.line, each->place.column,
+                      problems->are_warnings ? "warning" : "error", each->message);
         for (; line_number < each->place.line; line_number++)
             line = text_take_until(&source, '\n');
         if (!is_line_hidden(problems, each->place.line))
             write_line(out, line, each->place);
     }
-    if (problems_are_full(problems))
+    if (problems_are_full(problems) && !problems->are_warnings)
         buffer_printf(out, "%s: stopped after %d errors\n", file_name, MAX_POLICY_ERRORS);
 }

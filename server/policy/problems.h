@@ -20,6 +20,7 @@ struct problems {
     struct arena *arena;
     struct problem *items;
     size_t count;
+    bool are_warnings;
 };
 
 /* Once it is full, further problems are dropped. */

@@ -146,6 +146,7 @@ static bool read_limit_routes(struct reader *reader, const struct limit_nodes *n
     }
     bool are_all_read = limit->route_count == count;
     read_routes(reader, nodes->except, ROUTE_EXCEPTED, limit);
+    limit->has_exceptions = nodes->except;
 
     count = read_map(reader, nodes->costs, "`costs`", &entries);
     for (size_t i = 0; i < count; i++) {

@@ -17,17 +17,11 @@ static const char *describe(const struct node *node)
     return kinds[node->kind];
 }
 
-static bool is_nothing(const struct node *node)
-{
-    return node->kind == NODE_EMPTY ||
-           (node->is_plain && (text_is(node->text, "~") || text_is(node->text, "null")));
-}
-
 size_t read_map(struct reader *reader, const struct node *node, const char *what,
                 const struct entry **entries)
 {
     *entries = NULL;
-    if (!node || is_nothing(node))
+    if (!node || node_is_null(node))
         return 0;
     if (node->kind != NODE_MAP) {
         COMPLAIN(reader, node, "%s must be a map of `key: value` lines, not %s", what,
@@ -287,7 +281,7 @@ void read_routes(struct reader *reader, const struct node *node, enum route_role
                  const struct limit *limit)
 {
     /* These lists loosen, so an empty one can only mean "none". */
-    if (node && (is_nothing(node) || (node->kind == NODE_LIST && !node->count)))
+    if (node && (node_is_null(node) || (node->kind == NODE_LIST && !node->count)))
         return;
     const struct entry *entries;
     size_t count = read_list(reader, node, &entries);

@@ -34,6 +34,13 @@ struct place node_place(const struct node *node)
     return node ? node->place : (struct place){1, 1};
 }
 
+bool node_is_null(const struct node *node)
+{
+    return node->kind == NODE_EMPTY ||
+           (node->is_plain && (text_is(node->text, "~") || text_is(node->text, "null") ||
+                               text_is(node->text, "Null") || text_is(node->text, "NULL")));
+}
+
 static struct place place_of_offset(struct text source, size_t offset)
 {
     struct place place = {1, 1};

@@ -29,5 +29,7 @@ struct entry {
 /* The start of the file for NULL, which stands for a key that was left out. */
 struct place node_place(const struct node *node);
 
+bool node_is_null(const struct node *node);
+
 /* Returns NULL, with a problem added, if the syntax is wrong. Lives in the problems' arena. */
 const struct node *yaml_tree_parse(struct text source, struct problems *problems);

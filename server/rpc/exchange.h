@@ -12,6 +12,7 @@ struct exchange {
     /* The request. */
     bool is_on_admin_port;
     bool has_certificate;
+    bool is_peer_trusted;
     struct text peer;
     struct text method;
     struct text path;

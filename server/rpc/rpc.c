@@ -11,6 +11,7 @@ static const struct {
     unsigned status;
 } codes[] = {
     [RPC_OK] = {"ok", 200},
+    [RPC_UNKNOWN] = {"unknown", 500},
     [RPC_INVALID_ARGUMENT] = {"invalid_argument", 400},
     [RPC_DEADLINE_EXCEEDED] = {"deadline_exceeded", 504},
     [RPC_NOT_FOUND] = {"not_found", 404},

@@ -6,6 +6,7 @@
 /* gRPC's numbers. */
 enum rpc_code {
     RPC_OK = 0,
+    RPC_UNKNOWN = 2,
     RPC_INVALID_ARGUMENT = 3,
     RPC_DEADLINE_EXCEEDED = 4,
     RPC_NOT_FOUND = 5,
@@ -27,6 +28,7 @@ struct rpc {
     struct lease *lease;
     const struct trace_parent *trace; /* NULL unless it is traced */
     struct actor actor;               /* on the admin port */
+    bool is_only_trusted;             /* it has no good token, but its peer's address is trusted */
     bool is_admitted;                 /* one of its calls is, so all of them are */
 
     /* Set by the transport. Both must encode the reply before they return. */

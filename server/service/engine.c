@@ -108,18 +108,22 @@ void engine_observe_settlement(struct engine *engine, const struct settlement *s
                    from_wire(settlement->request->cost[i]->key));
 }
 
-const char *engine_check_access(struct engine *engine, enum access access, struct text token,
-                                bool has_certificate)
+const char *engine_check_access(struct engine *engine, enum access access,
+                                struct credentials credentials, bool *is_only_trusted)
 {
     const struct service *service = engine->service;
     const char *problem = NULL;
+    bool is_trusted = access == ACCESS_TRUSTED && credentials.is_peer_trusted;
+    access = access == ACCESS_TRUSTED ? ACCESS_GATEWAY : access;
     engine_lease(engine);
-    if (access != ACCESS_OPEN && service->requires_certificates && !has_certificate)
+    bool has_token = tokens_accept(atomic_load_explicit(&service->tokens, memory_order_acquire),
+                                   access, credentials.token);
+    *is_only_trusted = is_trusted && !has_token;
+    if (access != ACCESS_OPEN && service->requires_certificates && !credentials.has_certificate)
         problem = "this server needs a client certificate from a CA that it trusts";
-    else if (!tokens_accept(atomic_load_explicit(&service->tokens, memory_order_acquire), access,
-                            token))
-        problem = token.size ? "the token is not one that this server accepts here"
-                             : "this server needs a token";
+    else if (!has_token && !is_trusted)
+        problem = credentials.token.size ? "the token is not one that this server accepts here"
+                                         : "this server needs a token";
     if (problem)
         tally_event(&engine->tally, EVENT_ACCESS_DENIED);
     /* Behind nginx, this looks as if every customer's key were bad. */

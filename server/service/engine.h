@@ -40,6 +40,13 @@ bool engine_sheds(struct engine *engine, size_t call_count);
 void engine_observe(struct engine *engine, const struct decision *decision);
 void engine_observe_settlement(struct engine *engine, const struct settlement *settlement);
 
+/* What a request has to show for itself. */
+struct credentials {
+    struct text token;
+    bool has_certificate;
+    bool is_peer_trusted;
+};
+
 /* Returns why the request may not come in, or NULL. */
-const char *engine_check_access(struct engine *engine, enum access access, struct text token,
-                                bool has_certificate);
+const char *engine_check_access(struct engine *engine, enum access access,
+                                struct credentials credentials, bool *is_only_trusted);

@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "decide/cells.h"
+#include "ratelimit/config.h"
 
 static bool remove_counters(struct store *store, const struct purge *purge, const char *whose)
 {
@@ -28,6 +29,8 @@ static void clear_removed_limits(struct reclaimer *reclaimer)
     uint64_t version = hash_text(policy->version, 0);
     for (size_t i = 0; i < policy->limit_count; i++)
         purge.limits[limit_tag(&policy->limits[i])] = false;
+    for (size_t i = 0; policy->ratelimit && i < policy->ratelimit->rule_count; i++)
+        purge.limits[limit_tag(&policy->ratelimit->rules[i]->limit)] = false;
     snapshot_unpin(snapshot);
     if (version != reclaimer->cleared_policy &&
         remove_counters(reclaimer->store, &purge, "removed limits"))

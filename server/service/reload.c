@@ -24,11 +24,11 @@ static void note_result(struct reloads *reloads, const char *error)
     }
 }
 
-void reload_note_unfinished(struct reloads *reloads)
+void reload_note_unfinished(struct reloads *reloads, const char *path)
 {
     struct arena arena = {0};
-    note_result(reloads, arena_printf(&arena, "%s: error: the file is still being written\n",
-                                      reloads->path));
+    note_result(reloads,
+                arena_printf(&arena, "%s: error: the file is still being written\n", path));
     arena_free(&arena);
 }
 
@@ -142,11 +142,8 @@ static bool switch_to(struct reloads *reloads, struct policy *policy, struct pol
     return is_fit;
 }
 
-void reload_policy(struct reloads *reloads, const struct buffer *source,
-                   struct policy_report *report)
+void reload_policy(struct reloads *reloads, struct policy *policy, struct policy_report *report)
 {
-    struct policy *policy =
-        source ? policy_parse(reloads->path, buffer_text(source), report) : NULL;
     bool is_fit = policy && switch_to(reloads, policy, report);
     if (!is_fit)
         policy_free(policy);

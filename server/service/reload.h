@@ -31,12 +31,11 @@ bool reloads_start(struct reloads *reloads);
 bool reloads_check_balances(struct reloads *reloads);
 void reloads_free(struct reloads *reloads);
 
-/* Puts `source` in force, unless it is wrong or does not fit the stored records. It is NULL if the
- * file could not be read, which `report` then says. */
-void reload_policy(struct reloads *reloads, const struct buffer *source,
-                   struct policy_report *report);
-/* Notes that the file is still being written. */
-void reload_note_unfinished(struct reloads *reloads);
+/* Takes over the policy and puts it in force, unless it does not fit the stored records. It is NULL
+ * if it could not be loaded, which `report` then says. */
+void reload_policy(struct reloads *reloads, struct policy *policy, struct policy_report *report);
+/* Notes that a file is still being written. */
+void reload_note_unfinished(struct reloads *reloads, const char *path);
 
 /* Any thread that may wait. Adds the balances that `policy` would orphan. */
 void reloads_find_balances(struct reloads *reloads, const struct policy *policy,

@@ -30,6 +30,7 @@ struct service {
 
     _Atomic(struct tokens *) tokens; /* lasts as the policy does */
     bool requires_certificates;
+    struct address_ranges trusted_peers;
 
     uint64_t started_at_ms;
     atomic_bool is_stopping;

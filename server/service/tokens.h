@@ -8,6 +8,7 @@ enum access {
     ACCESS_ADMIN,
     ACCESS_METRICS, /* an admin token will do too */
     ACCESS_OPEN,
+    ACCESS_TRUSTED, /* as a gateway, or from a trusted address; the handler says for what */
 };
 
 /* What an admin token may do. Zeroed, a method needs the role that may do everything. */

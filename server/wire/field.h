@@ -3,15 +3,14 @@
 
 #include "wire/message.h"
 
-/* A map is a list of pairs of this shape. protobuf-c keeps no other sign of one, so a test sees to
- * it that no other list in our protos has it. */
+/* protobuf-c keeps no sign of a map, so proto/CMakeLists.txt gives the type of its pairs such a
+ * name. */
 static inline bool field_is_map(const ProtobufCFieldDescriptor *field)
 {
     if (field->type != PROTOBUF_C_TYPE_MESSAGE || field->label != PROTOBUF_C_LABEL_REPEATED)
         return false;
     const ProtobufCMessageDescriptor *entry = field->descriptor;
-    return entry->n_fields == 2 && strcmp(entry->fields[0].name, "key") == 0 &&
-           strcmp(entry->fields[1].name, "value") == 0;
+    return strstr(entry->name, "_entry");
 }
 
 static inline bool field_is_signed(const ProtobufCFieldDescriptor *field)

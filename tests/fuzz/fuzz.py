@@ -77,6 +77,10 @@ def journal_seeds():
 
 SEEDS = {
     "policy": policy_seeds,
+    "ratelimit": lambda: [
+        b"a=x/y/z api_key=0123456789abc\ndomain: d\ndescriptors:\n- key: a\n  value: x*y*\n  share_threshold: y\n  descriptors:\n"
+        b"  - {key: api_key, metadata: {a: [1.5, ~, {b: no}]}, rate_limit: {unit: DAY, requests_per_unit: 1_0, replaces: [{name: n}]}}"
+    ],
     "rate": lambda: [b"120/minute", b"1_000 requests per 5m", b"unlimited", b"2027-06-30T12:00:00.5+02:00"],
     "route": lambda: [b"https://h/a/%2e%2e/B;x/\xc3\x89?q\nGET /a/:id/**\n/{x}/*\n/**"],
     "address": lambda: [b"[2001:db8::1%eth0]:443", b"192.0.2.1:80", b"10.0.0.0/8", b"::ffff:1.2.3.4/120"],

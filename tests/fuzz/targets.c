@@ -1,6 +1,7 @@
 /* libFuzzer targets for each parser. RATION_FUZZ names the one to run; tests/fuzz/run sets it. */
 #include "api/methods.h"
 #include "api/router.h"
+#include "base/bounds.h"
 #include "base/memory.h"
 #include "base/timestamp.h"
 #include "input/account_file.h"
@@ -8,6 +9,8 @@
 #include "net/grpc_session.h"
 #include "policy/rate_text.h"
 #include "policy/tzif.h"
+#include "ratelimit/lookup.h"
+#include "ratelimit/read_domain.h"
 #include "replay/simulation.h"
 #include "store/record.h"
 #include "wire/json.h"
@@ -55,6 +58,31 @@ static void fuzz_policy(struct arena *arena, struct text input)
         &step);
     CHECK(simulation_decide(&simulation, arena, &step)->reply.status);
     directory_set_policy(&simulation.directory, policy);
+}
+
+/* A descriptor on the first line, and then a file. */
+static void fuzz_ratelimit(struct arena *arena, struct text input)
+{
+    Descriptor *descriptor = message_new(arena, &ENVOY_TYPE(rate_limit_descriptor));
+    for (struct text line = text_take_until(&input, '\n'); line.size;) {
+        Pair *entry = MESSAGE_ADD(arena, descriptor, entries, ENVOY_TYPE(pair));
+        entry->key = to_wire(text_take_until(&line, '='));
+        entry->value = to_wire(text_take_until(&line, ' '));
+    }
+    struct policy_report report = {{.arena = arena}, true};
+    struct policy *policy = policy_load(NULL, &report);
+    struct ratelimit_config config = {.domains = {.arena = arena}};
+    if (domain_read(policy, &config, "fuzz.yaml", input, &(size_t){0}, &report)) {
+        struct lookup lookup;
+        descriptor_look_up(arena, map_next(&config.domains, &(size_t){0}), descriptor, &lookup,
+                           &(size_t){0});
+        CHECK(!lookup.rule ||
+              (lookup.name.size <= MAX_NAME_BYTES && text_is_printable_ascii(lookup.name) &&
+               lookup.rule->limit.name.size <= MAX_LIMIT_NAME_BYTES));
+    } else {
+        CHECK(report.lines.size);
+    }
+    policy_free(policy);
 }
 
 static void fuzz_rate(struct arena *arena, struct text input)
@@ -177,9 +205,11 @@ static void use_state(void *arena, const struct counter_key *key, const struct l
     struct budget budget = {&rate, {NOW_MS, NOW_MS}, state, false, arena, &edit};
     const struct algorithm *algorithm = algorithms[key->bytes[0] % ALGORITHM_COUNT];
     algorithm->open(&budget);
-    if (budget.used)
+    if (budget.used && algorithm->wait_ms)
         algorithm->wait_ms(&budget, 0);
-    if (label->class % 2)
+    if (!algorithm->charge)
+        algorithm->merge(&budget, (struct state){0}, state, 1);
+    else if (label->class % 2)
         algorithm->charge(&budget, 1);
     else
         algorithm->refund(&budget, 2, key->bytes[1]);
@@ -279,19 +309,13 @@ int LLVMFuzzerInitialize(const int *argc, char ***argv)
         const char *name;
         void (*run)(struct arena *arena, struct text input);
     } targets[] = {
-        {"policy", fuzz_policy},
-        {"rate", fuzz_rate},
-        {"route", fuzz_route},
-        {"address", fuzz_address},
-        {"json", fuzz_json},
-        {"grpc", fuzz_grpc},
-        {"forward_auth", fuzz_forward_auth},
-        {"journal", fuzz_journal},
-        {"ring", fuzz_ring},
-        {"trace", fuzz_trace},
-        {"access_log", fuzz_trace},
-        {"zone", fuzz_zone},
-        {"import", fuzz_import},
+        {"policy", fuzz_policy},   {"ratelimit", fuzz_ratelimit},
+        {"rate", fuzz_rate},       {"route", fuzz_route},
+        {"address", fuzz_address}, {"json", fuzz_json},
+        {"grpc", fuzz_grpc},       {"forward_auth", fuzz_forward_auth},
+        {"journal", fuzz_journal}, {"ring", fuzz_ring},
+        {"trace", fuzz_trace},     {"access_log", fuzz_trace},
+        {"zone", fuzz_zone},       {"import", fuzz_import},
     };
     for (size_t i = 0; i < COUNT_OF(targets); i++)
         if (text_is(text_of(getenv("RATION_FUZZ")), targets[i].name))

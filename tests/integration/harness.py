@@ -158,7 +158,9 @@ class Server:
         self.flags, self.environment = list(flags), dict(environment)
         self.http = self.grpc = self.admin_port = 0
         self.process = None
-        if policy is not None:
+        if policy is False:
+            self.policy = ""
+        elif policy is not None:
             self.policy.write_text(policy)
         if token:
             (folder / "tokens").write_text(token + "\n")

@@ -182,6 +182,35 @@ def check_pod(image, tmp_path, stack):
         assert "REPLICA" in output(*image.words("ration", "status", environment=environment, mounts=mounts))
 
 
+def check_ratelimit_pod(image, tmp_path):
+    rendered = output(need("kubectl"), "kustomize", DEPLOY / "kubernetes/ratelimit")
+    objects = {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(rendered)}
+    pod, service = (
+        objects["StatefulSet", "ration"]["spec"]["template"],
+        objects["Service", "ratelimit"]["spec"],
+    )
+    (container,) = pod["spec"]["containers"]
+    given = {each["name"]: each.get("value", "1") for each in container["env"]}
+    assert service["selector"].items() <= pod["metadata"]["labels"].items()
+    assert [f":{each['targetPort']}" for each in service["ports"]] == [
+        given["RATION_HTTP"],
+        given["RATION_GRPC"],
+    ]
+    mounts = {
+        each["mountPath"]: image.volume(f"ratelimit-{each['name']}") for each in container["volumeMounts"]
+    }
+    (mounts["/etc/ratelimit"] / "config.yaml").write_text(
+        "{domain: d, descriptors: [{key: PATH, rate_limit: {unit: year, requests_per_unit: 1}}]}"
+    )
+    port, ports = ports_for("0.0.0.0")
+    asking = json.dumps(
+        {"domain": "d", "descriptors": [{"entries": [{"key": "PATH", "value": "/"}]}]}
+    ).encode()
+    with Running(image.words(environment=given | ports, mounts=mounts), tmp_path / "log"):
+        assert [request(port, "POST", "/json", asking).status for _ in range(2)] == [200, 429]
+        assert consume(port) == 401
+
+
 def test_the_image_is_small_and_runs_alone_under_compose_and_as_a_pod(tmp_path, stack, spawn):
     stack.callback(shutil.rmtree, tmp_path / "storage", ignore_errors=True)
     image = Image(tmp_path)
@@ -191,6 +220,7 @@ def test_the_image_is_small_and_runs_alone_under_compose_and_as_a_pod(tmp_path, 
     check_one_run_line(image, tmp_path)
     check_compose(image, tmp_path, spawn)
     check_pod(image, tmp_path, stack)
+    check_ratelimit_pod(image, tmp_path)
 
 
 def test_the_packages_install_in_a_clean_root_and_serve(tmp_path, stack):
@@ -374,6 +404,8 @@ def test_a_real_api_server_takes_the_manifests_under_the_restricted_profile(tmp_
         "ration-tokens": {"gateway", "admin", "metrics"},
         "ration-valkey": {"url"},
     }
+    output(*kubectl, "apply", "-k", DEPLOY / "kubernetes/ratelimit")
+    assert "8080/TCP,8081/TCP" in output(*kubectl, "get", "service", "ratelimit")
     server.kill()  # it would take a minute to stop
 
 

@@ -5,7 +5,6 @@ import re
 import signal
 import subprocess
 
-from google.protobuf import descriptor_pb2
 from harness import CLEAN_ENVIRONMENT, ROOT, eventually, free_port, need, run
 
 
@@ -90,18 +89,3 @@ def test_go_can_be_generated_from_the_protos(tmp_path):
         check=True,
     )
     assert ["package rationv1" in path.read_text() for path in tmp_path.rglob("*.pb.go")] == [True, True]
-
-
-def test_only_maps_have_the_shape_that_json_takes_for_one():
-    protos = [path.relative_to(ROOT / "proto") for path in (ROOT / "proto/ration").rglob("*.proto")]
-    encoded = subprocess.check_output(
-        ["protoc", "-I", ".", "--descriptor_set_out=/dev/stdout", *protos], cwd=ROOT / "proto"
-    )
-    messages = [
-        each
-        for file in descriptor_pb2.FileDescriptorSet.FromString(encoded).file
-        for each in file.message_type
-    ]
-    messages += [nested for each in messages for nested in each.nested_type]
-    pairs = [each for each in messages if [field.name for field in each.field] == ["key", "value"]]
-    assert pairs == [each for each in messages if each.options.map_entry] != []

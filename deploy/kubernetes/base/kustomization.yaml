@@ -14,7 +14,7 @@ resources:
 images:
   - name: ration
     newName: ration # where you pushed it
-    newTag: 0.1.0
+    newTag: 0.2.0
 
 configMapGenerator:
   - name: ration-policy
