@@ -2,7 +2,7 @@
 source deploy/packages.sh
 
 TOOLS=$PWD/build/tools
-export PATH=$TOOLS/python/bin:$TOOLS/debian/usr/bin:$TOOLS/debian/usr/sbin:$PATH:$TOOLS/conda/bin
+export PATH=$TOOLS/python/bin:$TOOLS/debian/usr/bin:$TOOLS/debian/usr/sbin:$PATH:$TOOLS/conda/bin:$TOOLS/node/node_modules/.bin
 export PYTHONDONTWRITEBYTECODE=1
 
 # Unpacked rather than installed, because installing these would start their services.
@@ -21,7 +21,19 @@ install_python_tools() {
   cmp -s tests/requirements.txt "$TOOLS/python/requirements.txt" && return
   /usr/bin/python3 -m venv "$TOOLS/python"
   "$TOOLS/python/bin/pip" install -q --disable-pip-version-check -r tests/requirements.txt
+  # xds-protos brings an old copy of these, into the same folder.
+  "$TOOLS/python/bin/pip" install -q --disable-pip-version-check --force-reinstall --no-deps \
+    "$(grep ^opentelemetry-proto tests/requirements.txt)"
   cp tests/requirements.txt "$TOOLS/python/"
+}
+
+# They check the dashboard. Building it needs none of them.
+install_node_tools() {
+  cmp -s tests/package.json "$TOOLS/node/installed.json" && return
+  command -v npm >/dev/null || install_packages npm
+  mkdir -p "$TOOLS/node" && cp tests/package.json "$TOOLS/node/"
+  npm install --silent --no-audit --no-fund --prefix "$TOOLS/node"
+  cp tests/package.json "$TOOLS/node/installed.json"
 }
 
 # Debian has none of these. Without micromamba, the tests that need one are skipped by name.
@@ -39,6 +51,7 @@ unpack_packages nginx caddy prometheus
 # Debian's server is this program under another name, in a package that would start it.
 [ ! -e "$TOOLS/debian" ] || ln -sf /usr/bin/redis-check-rdb "$TOOLS/debian/usr/bin/redis-server"
 install_python_tools
+install_node_tools
 install_conda_tools
 
 build_release() {

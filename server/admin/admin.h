@@ -35,6 +35,8 @@ void admin_diff_policy(struct rpc *rpc);
 
 void metrics_handle(struct exchange *exchange);
 void dashboard_respond(struct exchange *exchange, unsigned status);
+/* False if the path is none of its scripts or styles. They hold no data, and need no token. */
+bool dashboard_respond_with_file(struct exchange *exchange);
 
 /* Fails the RPC, and returns true, if `error` is LMDB's. */
 bool admin_fails_on_disk(struct rpc *rpc, int error);

@@ -147,7 +147,8 @@ static void declare_limit(struct arena *arena, const struct limit *limit,
                    arena_printf(arena, "%s%.*s", part_names[limit->parts[i].kind],
                                 TEXT_ARG(limit->parts[i].name)));
     for (size_t i = 0; i < limit->route_count; i++)
-        *ARENA_PUSH(arena, declared->routes, declared->n_routes) = to_wire(limit->routes[i]->text);
+        *ARENA_PUSH(arena, declared->routes, declared->n_routes) =
+            to_wire(route_format(arena, limit->routes[i], true));
 }
 
 void admin_get_policy(struct rpc *rpc)

@@ -103,6 +103,8 @@ void router_begin(struct exchange *exchange)
     struct rpc *rpc = &exchange->rpc;
     bool is_admin = exchange->is_on_admin_port;
     rpc->finish = connect_finish;
+    if (is_admin && dashboard_respond_with_file(exchange))
+        return;
 
     const struct page *page = find_page(is_admin ? admin_pages : gateway_pages, exchange->path);
     bool is_json_alias = !is_admin && text_is(exchange->path, "/json");

@@ -150,8 +150,8 @@ static void check_balances(const struct report *report, const struct directory *
                          quoted(arena, subjects[i].limit), TEXT_ARG(subjects[i].limit));
 }
 
-const char *report_orphaned_balances(const struct report *report, const struct directory *directory,
-                                     struct findings *findings)
+const char *report_orphaned_balances(struct report *report, struct store *store,
+                                     const struct directory *directory, struct findings *findings)
 {
     struct ledger_query query = {.most = BALANCES_AT_ONCE};
     int error;
@@ -159,10 +159,13 @@ const char *report_orphaned_balances(const struct report *report, const struct d
         struct arena arena = {0};
         struct ledger_rows rows = {0};
         error = ledger_find_other_balances(report->archive, &arena, report->policy, &query, &rows);
+        if (!error && rows.count && !report->session)
+            report->session = store_open(store, NULL);
         if (!error && rows.count)
             check_balances(report, directory, &arena, rows, findings);
         query.position = arena_copy(report->arena, query.position);
         arena_free(&arena);
     } while (!error && query.position.size);
+    store_close(report->session);
     return error ? mdb_strerror(error) : NULL;
 }

@@ -19,6 +19,7 @@ const char *report_usage(const struct report *report, struct ledger_query *query
                          uint64_t paid_until_ms, UsagePage *page);
 UsageRow *report_total(const struct report *report, struct text subject, const struct total *total);
 
-/* The balances other than 0 whose limits the report's policy does not have. */
-const char *report_orphaned_balances(const struct report *report, const struct directory *directory,
-                                     struct findings *findings);
+/* The balances other than 0 whose limits the report's policy does not have. The report comes with
+ * no session. */
+const char *report_orphaned_balances(struct report *report, struct store *store,
+                                     const struct directory *directory, struct findings *findings);

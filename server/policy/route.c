@@ -77,14 +77,17 @@ static const char *parse_segment(struct arena *arena, struct text text, struct r
     return NULL;
 }
 
-static struct text normal_form(struct arena *arena, const struct route *route)
+struct text route_format(struct arena *arena, const struct route *route, bool has_names)
 {
     struct buffer out = {.arena = arena};
     buffer_add(&out, route->method);
     buffer_add_string(&out, route->method.size ? " " : "");
     for (size_t i = 0; i < route->segment_count; i++) {
         buffer_add_char(&out, '/');
-        escape_percent(&out, text_or(route->segments[i].literal, TEXT("*")));
+        const struct route_segment *segment = &route->segments[i];
+        bool is_named = has_names && segment->name.size;
+        buffer_add_string(&out, is_named ? ":" : "");
+        escape_percent(&out, is_named ? segment->name : text_or(segment->literal, TEXT("*")));
     }
     buffer_add_string(&out, route->has_rest ? "/**" : route->segment_count ? "" : "/");
     return buffer_text(&out);
@@ -113,7 +116,7 @@ const char *route_parse(struct arena *arena, struct text text, struct route *rou
         if (segment.size)
             problem = parse_segment(arena, segment, route);
     }
-    route->text = normal_form(arena, route);
+    route->text = route_format(arena, route, false);
     return problem;
 }
 

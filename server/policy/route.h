@@ -50,6 +50,8 @@ struct route_hits {
 
 /* Returns what is wrong, or NULL. */
 const char *route_parse(struct arena *arena, struct text text, struct route *route);
+/* Without names, it is the normal form. */
+struct text route_format(struct arena *arena, const struct route *route, bool has_names);
 void routes_add(struct routes *routes, struct arena *arena, struct route *route);
 
 void routes_match(const struct routes *routes, struct arena *arena, struct text method,

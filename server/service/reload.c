@@ -36,12 +36,11 @@ static void find_balances(struct reloads *reloads, const struct policy *policy,
                           struct findings *findings)
 {
     struct archiver *archiver = reloads->archiver;
-    struct report report = {&archiver->archive, store_open(archiver->store, NULL), findings->arena,
-                            policy};
-    const char *problem = report_orphaned_balances(&report, reloads->registry->directory, findings);
+    struct report report = {&archiver->archive, NULL, findings->arena, policy};
+    const char *problem =
+        report_orphaned_balances(&report, archiver->store, reloads->registry->directory, findings);
     if (problem)
         findings_add(findings, "cannot tell whether it would orphan a balance: %s", problem);
-    store_close(report.session);
 }
 
 void reloads_find_balances(struct reloads *reloads, const struct policy *policy,

@@ -415,7 +415,17 @@ def test_the_alert_rules_fire_and_name_only_real_metrics(serve, stack, tmp_path)
         (DEPLOY / "prometheus" / name).read_text() for name in ("alerts.yaml", "alerts-test.yaml")
     )
     assert set(re.findall(r"alert: (\w+)", rules)) == set(re.findall(r'alertname="(\w+)"', tests))
-    server = serve("limits: {api: 5/hour}", "--valkey", Valkey(stack, tmp_path).start().url)
+    (tmp_path / "secret").write_text("whsec_" + "A" * 32)
+    nobody = f"http://127.0.0.1:{free_port()}"
+    flags = [
+        "--valkey",
+        Valkey(stack, tmp_path).start().url,
+        "--webhook-url",
+        nobody,
+        "--webhook-secret-file",
+        tmp_path / "secret",
+    ]
+    server = serve("limits: {api: 5/hour}", *flags, environment={"OTEL_EXPORTER_OTLP_ENDPOINT": nobody})
     server.consume(holder="a")
     series = request(server.admin_port, "GET", "/metrics", headers=server.bearer()).body.decode()
     assert [

@@ -27,7 +27,7 @@ WRITERS = {
     "b": "SetHolder DeleteHolder SetOrg DeleteOrg CreateKey RegisterKey RevokeKey RotateKey Grant Import",
     "s": "Reset",
 }
-READING = "GetHolder ListHolders GetOrg ListOrgs ListKeys GetActivity GetTop GetUsage ListUsage ListEvents Explain Check GetStatus GetPolicy DiffPolicy"
+READING = "GetHolder ListHolders GetOrg ListOrgs ListKeys GetActivity GetTop GetNearest GetUsage ListUsage ListEvents Explain Check GetStatus GetPolicy DiffPolicy"
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 
 

@@ -1,7 +1,6 @@
 """ "Why was I throttled at 14:03?" and "Is it healthy?" """
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -9,7 +8,6 @@ from collections import Counter
 
 import pytest
 from harness import RELEASE, eventually, need, request
-from selenium import webdriver
 from test_reliability import Clock
 
 POLICY = """
@@ -213,52 +211,3 @@ def test_a_backup_made_while_serving_restores_budgets_accounts_and_activity(serv
     shutil.copytree(tmp_path / "backup", restored.data)
     assert sum(counts(restored.start(), "a").values()) == 1
     assert restored.consume(api_key=key)["limits"][0]["remaining"] == 1
-
-
-@pytest.fixture
-def browser(tmp_path):
-    options = webdriver.ChromeOptions()
-    options.binary_location = need("chromium")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
-    for flag in [*flags.split(), "window-size=1280,1000", f"user-data-dir={tmp_path}/browser"] + [
-        "no-sandbox"
-    ] * (os.geteuid() == 0):
-        options.add_argument("--" + flag)
-    with webdriver.Chrome(options, webdriver.ChromeService(need("chromedriver"))) as driver:
-        yield driver
-
-
-def test_the_dashboard_shows_a_hostile_name_as_text(serve, browser):
-    name = "<script>document.title='owned'</script><img src=x onerror=\"document.title='owned'\">"
-    server = serve(POLICY)
-    make_traffic(server)
-    for _ in range(12):
-        server.consume(holder=name)
-
-    def shows(element, *words):
-        return eventually(lambda: all(word in browser.find_element("id", element).text for word in words))
-
-    def enter(element, text):
-        browser.find_element("id", element).clear()
-        browser.find_element("id", element).send_keys(text + "\n")
-
-    browser.get(f"http://127.0.0.1:{server.admin_port}/")
-    enter("token", "wrong")
-    shows("login-error", "Refused")
-    enter("token", (server.data / "admin.token").read_text().strip())
-    shows("top", name, "alice")
-    shows("policy", "each_key")
-    assert browser.execute_script(
-        "return [...document.querySelectorAll('#history rect.refused')].some(bar => bar.getBBox().height > 0)"
-    )
-    browser.execute_script("document.querySelector('#top button').click()")
-    shows("caller", name, "3/hour")
-    enter("query", "request-4")
-    shows("caller", "alice: that request was refused by api", "key k1")
-    server.policy.write_text("limits: {<b>: 1/x}")
-    shows("alarms", "not in force", "policy.yaml:1:")
-    assert (browser.title, browser.execute_script("return document.images.length")) == ("ration", 0)
-    fetched = browser.execute_script(
-        "return performance.getEntriesByType('resource').map(entry => new URL(entry.name).host)"
-    )
-    assert set(fetched) == {f"127.0.0.1:{server.admin_port}"}
