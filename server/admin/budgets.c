@@ -64,7 +64,10 @@ static void read_total(struct reading *reading, struct instant now)
     const struct match *match = &reading->match;
     struct totals totals = totals_read(decision->arena, match->meter->totals->state);
     struct total *total = totals_running(&totals, &match->rate, now.wall_ms, false);
-    if (reading->survey->follows_anchor && !total->is_new)
+    /* A new window gets its total with its first call, but the one before it ends now. */
+    totals.count -= total->is_new && total == &totals.items[totals.count - 1];
+    if (reading->survey->follows_anchor && totals.count &&
+        (!total->is_new || total == &totals.items[totals.count]))
         match->meter->totals->edit = totals_write(decision->arena, &totals);
     total->included = match->rate.count;
     total->is_unlimited = match->rate.is_unlimited;

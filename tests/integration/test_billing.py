@@ -292,6 +292,14 @@ def test_with_no_room_to_record_only_the_greedy_holder_is_refused(serve):
     assert server.consume(holder="other", attributes={"id": "1"})["status"] == 200
 
 
+def test_a_new_subscription_ends_the_running_total_without_another_call(serve):
+    server = serve(POLICY)
+    spend(server, "billed", 5, "Charge")
+    subscribe_anew(server, "billed")
+    (row,) = eventually(lambda: [each for each in rows(server) if each["ended"]])
+    assert (row["used"], row["toMs"] <= time.time() * 1000) == (5, True)
+
+
 def test_charges_to_balances_that_nobody_granted_cannot_fill_the_memory(serve):
     server = serve("limits: {wallet: {algorithm: prepaid}}", "--max-memory", "1MiB", build=RELEASE)
     replies = (server.post("Charge", {"holder": f"made-up-{number}"}) for number in range(10_000))

@@ -73,6 +73,7 @@ def test_a_replica_keeps_its_keys_its_share_and_its_backlog_across_a_crash_witho
     valkey.kill()
     first = b.consume(api_key=paying, idempotency_key="once")
     assert passes(b, 9, api_key=paying) == 9
+    time.sleep(1)  # by then, its disk has what it learnt from others
     b.kill()
     b.start()
     assert [b.consume(api_key=key)["status"] for key in (lapsed, "wrong")] == [403, 401]

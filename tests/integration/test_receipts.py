@@ -130,6 +130,7 @@ def test_what_is_taken_and_settled_while_valkey_is_away_counts_once_afterwards(s
     first, second = start_fleet(serve, valkey, POLICY.replace("3}", "9}"), count=2)
     before, kept = (first.consume(holder="a", cost={"tokens": 100})["receipt"] for _ in range(2))
     with valkey.paused():
+        eventually(first.alarms)  # a call that is sent before then may yet take a slot there
         during, ended = (first.consume(holder="a", cost={"tokens": 10})["receipt"] for _ in range(2))
         assert [settle(first, each, 40) for each in (before, ended, ended)] == ["SETTLED"] * 2 + [
             "ALREADY_SETTLED"

@@ -99,7 +99,10 @@ const useCell = ({ used, state }) =>
 
 /** @param {Budget} budget */
 const numbersCell = ({ rate, unit, source }) =>
-  withRemark(unit === "requests" ? rate : `${rate} ${unit}`, `from ${source}`);
+  withRemark(
+    rate?.replace(/^\d+/, (digits) => `${count(Number(digits))}${unit === "requests" ? "" : ` ${unit}`}`),
+    `from ${source}`,
+  );
 
 /** The call as Reset takes it, if the counter can be reset. @param {View} view @param {FoundBudget} budget */
 function resettable(view, budget) {

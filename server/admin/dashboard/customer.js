@@ -17,9 +17,9 @@ const ANY_MEMBER = "(any member)";
 
 /** @type {Record<string, string>} */
 const SOURCES = {
-  stored: "set through the admin API",
-  file: "the policy file",
-  default_plan: "the policy's default_plan",
+  stored: "admin API",
+  file: "policy file",
+  default_plan: "default plan",
 };
 
 /** @param {View} view @param {Subject} subject @param {AccountView | undefined} record @param {Call} given @param {AccountView} [org] */
@@ -31,7 +31,7 @@ function termsCard(view, subject, record, given, org) {
     )
     .map((value) => ({ ...value, field: `its org's ${value.field}` }));
   const fromCall = Object.entries({ org: given.org, plan: given.plan, subscription: given.subscription }).flatMap(
-    ([field, value]) => (value ? [{ field, value, source: "the gateway, in its last call" }] : []),
+    ([field, value]) => (value ? [{ field, value, source: "its last call" }] : []),
   );
   /** @type {NonNullable<AccountView["values"]>} */
   const values = [...own.filter(({ source }) => source !== "default_plan" || !given.plan), ...fromCall, ...inherited];

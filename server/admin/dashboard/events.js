@@ -10,13 +10,15 @@ const BRIEF_SIZE = 8;
 
 /** @param {AuditEvent} event */
 function changesOf({ before = {}, after = {} }) {
-  if (before.stored && !after.stored) return "deleted";
   const names = [...new Set([...Object.keys(before), ...Object.keys(after)])].filter((name) => name !== "stored");
-  return (
-    names.map((name) => `${name}: ${name in before ? `${before[name]} → ` : ""}${after[name] ?? "none"}`).join("; ") ||
-    "made"
-  );
+  return names
+    .map((name) => `${name}: ${name in before ? `${before[name]} → ` : ""}${after[name] ?? "none"}`)
+    .join("; ");
 }
+
+/** @param {AuditEvent} event */
+const verbOf = ({ before = {}, after = {} }) =>
+  before.stored === after.stored ? " changed" : after.stored ? " stored" : " deleted";
 
 /** @param {AuditEvent} event @returns {Child} */
 function describe(event) {
@@ -28,9 +30,9 @@ function describe(event) {
   const told = (/** @type {Child[]} */ ...words) => withRemark(words, counter && shownName(counter));
   switch (event.type) {
     case "account.changed":
-      return event.holder || event.org ? withRemark("Account changed", changesOf(event)) : "Accounts imported";
+      return event.holder || event.org ? withRemark(["Account", verbOf(event)], changesOf(event)) : "Accounts imported";
     case "key.changed":
-      return withRemark(["Key ", shownName(event.keyId ?? ""), " changed"], changesOf(event));
+      return withRemark(["Key ", shownName(event.keyId ?? ""), verbOf(event)], changesOf(event));
     case "credits.granted":
       return withRemark([`${count(event.amount ?? 0)} granted to `, limit], event.grantId);
     case "budget.reset":
