@@ -61,8 +61,10 @@ static void describe_descriptor(struct arena *arena, const Descriptor *descripto
             : NULL;
     if (unit)
         value_set_text(struct_add(arena, fields, TEXT("limit")),
-                       text_of(arena_printf(arena, "requests_per_unit:%u unit:%s",
-                                            limit->requests_per_unit, unit->name)));
+                       text_of(limit->requests_per_unit
+                                   ? arena_printf(arena, "requests_per_unit:%u unit:%s",
+                                                  limit->requests_per_unit, unit->name)
+                                   : arena_printf(arena, "unit:%s", unit->name)));
     if (descriptor->hits_addend)
         value_set_number(struct_add(arena, fields, TEXT("hitsAddend")),
                          (double)descriptor->hits_addend->value);

@@ -69,7 +69,7 @@ def test_a_look_up_finds_what_there_is_and_nothing_else(serve, page):
         HOSTILE: [f"{HOSTILE} cannot call now"],
         key: ["carol can call now."],
     }.items():
-        page.enter("#query", text).shows(".lead", *words)
+        page.enter("#query", text).shows(".lead", *words).settle()
         assert ("Nothing found" in words[0]) == (not page.text("#budgets, #calls"))
     assert key not in page.driver.current_url
     page.go("holder/alise").shows(".lead", "Nothing found")
