@@ -29,7 +29,7 @@ enum ration_error {
 
 /* Zero what you do not set. ration_open copies it all. */
 struct ration_options {
-    const char *addresses; /* HOST:PORT, several separated by commas; default 127.0.0.1:8471 */
+    const char *addresses; /* HOST:PORT or unix:PATH, with commas between; default 127.0.0.1:8471 */
     const char *token;
     uint32_t timeout_ms; /* for each call, with connecting and retries; default 250 */
     bool fail_open;      /* allow requests when no server answers */

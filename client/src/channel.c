@@ -1,4 +1,4 @@
-#include "channel.h"
+#include "stream.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -7,42 +7,38 @@
 #include <sys/param.h>
 
 #define WINDOW_BYTES (16 << 20)
-#define MAX_REPLY_BYTES (64UL << 20)
+#define CONTENT_TYPE "application/grpc"
 #define TLS_RECORD_BYTES 16384
-
-static const char *const paths[] = {
-    [RATION_CHECK] = "/ration.v1.RateLimiter/Check",
-    [RATION_CONSUME] = "/ration.v1.RateLimiter/Consume",
-    [RATION_CHARGE] = "/ration.v1.RateLimiter/Charge",
-    [RATION_REFUND] = "/ration.v1.RateLimiter/Refund",
-    [RATION_CONSUME_BATCH] = "/ration.v1.RateLimiter/ConsumeBatch",
-};
+#define MAX_SENT_REQUESTS 4096
+#define MAX_UNSENT_BYTES (1UL << 20)
+/* A proxy picks a server for each stream, and may cut one that lasts long. */
+#define STREAM_LIFETIME_MS 2000
 
 /* Percent-decoded. Control characters stay encoded, since it goes into the caller's log. */
-static void set_reason(struct request *request, const char *message)
+static void set_reason(struct stream *stream, const char *message)
 {
     size_t size = 0;
-    for (; *message && size + 1 < sizeof request->reason; message++) {
+    for (; *message && size + 1 < sizeof stream->reason; message++) {
         bool is_escape = *message == '%' && isxdigit((unsigned char)message[1]) &&
                          isxdigit((unsigned char)message[2]);
         long byte = is_escape ? strtol((char[]){message[1], message[2], 0}, NULL, 16) : 0;
         bool is_decoded = byte >= ' ' && byte != 0x7F;
-        request->reason[size++] = (char)(is_decoded ? byte : *message);
+        stream->reason[size++] = (char)(is_decoded ? byte : *message);
         message += is_decoded ? 2 : 0;
     }
-    request->reason[size] = '\0';
+    stream->reason[size] = '\0';
 }
 
 /* For an answer without a grpc-status, such as a proxy's own, as gRPC's spec maps it. The codes
  * that this library does not tell apart are all UNKNOWN. */
-static void map_http_status(struct request *request)
+static void map_http_status(struct stream *stream)
 {
-    int status = request->http_status;
-    request->grpc_status = status == 401   ? GRPC_UNAUTHENTICATED
-                           : status == 403 ? GRPC_PERMISSION_DENIED
-                           : status == 429 || (status >= 502 && status <= 504) ? GRPC_UNAVAILABLE
-                                                                               : GRPC_UNKNOWN;
-    snprintf(request->reason, sizeof request->reason, "the answer was HTTP %d, not gRPC", status);
+    int status = stream->http_status;
+    stream->grpc_status = status == 401   ? GRPC_UNAUTHENTICATED
+                          : status == 403 ? GRPC_PERMISSION_DENIED
+                          : status == 429 || (status >= 502 && status <= 504) ? GRPC_UNAVAILABLE
+                                                                              : GRPC_UNKNOWN;
+    snprintf(stream->reason, sizeof stream->reason, "the answer was HTTP %d, not gRPC", status);
 }
 
 /* nghttp2 ends names and values in NUL. */
@@ -51,62 +47,84 @@ static int on_header(nghttp2_session *h2, const nghttp2_frame *frame, const uint
                      void *channel)
 {
     (void)name_size, (void)value_size, (void)flags, (void)channel;
-    struct request *request = nghttp2_session_get_stream_user_data(h2, frame->hd.stream_id);
-    if (request && strcmp((const char *)name, "grpc-status") == 0)
-        request->grpc_status = (int)strtol((const char *)value, NULL, 10);
-    else if (request && strcmp((const char *)name, "grpc-message") == 0)
-        set_reason(request, (const char *)value);
-    else if (request && strcmp((const char *)name, ":status") == 0)
-        request->http_status = (int)strtol((const char *)value, NULL, 10);
+    struct stream *stream = nghttp2_session_get_stream_user_data(h2, frame->hd.stream_id);
+    if (stream && strcmp((const char *)name, "grpc-status") == 0)
+        stream->grpc_status = (int)strtol((const char *)value, NULL, 10);
+    else if (stream && strcmp((const char *)name, "grpc-message") == 0)
+        set_reason(stream, (const char *)value);
+    else if (stream && strcmp((const char *)name, ":status") == 0)
+        stream->http_status = (int)strtol((const char *)value, NULL, 10);
+    else if (stream && strcmp((const char *)name, "content-type") == 0)
+        stream->is_grpc = strncmp((const char *)value, CONTENT_TYPE, strlen(CONTENT_TYPE)) == 0;
     return 0;
 }
 
-static int on_data(nghttp2_session *h2, uint8_t flags, int32_t stream, const uint8_t *data,
-                   size_t size, void *channel)
+static int on_data(nghttp2_session *h2, uint8_t flags, int32_t id, const uint8_t *data, size_t size,
+                   void *channel)
 {
     (void)flags, (void)channel;
-    struct request *request = nghttp2_session_get_stream_user_data(h2, stream);
-    bool is_kept = !request || (request->reply.size < MAX_REPLY_BYTES &&
-                                ration_bytes_add(&request->reply, data, size));
-    return is_kept ? 0 : NGHTTP2_ERR_CALLBACK_FAILURE;
+    struct stream *stream = nghttp2_session_get_stream_user_data(h2, id);
+    if (!stream || ration_stream_take(stream, data, size))
+        return 0;
+    stream->grpc_status = 0;
+    nghttp2_session_set_stream_user_data(h2, id, NULL);
+    nghttp2_submit_rst_stream(h2, NGHTTP2_FLAG_NONE, id, NGHTTP2_CANCEL);
+    ration_stream_end(stream);
+    return 0;
+}
+
+/* It is over once the server has said all, even if that keeps our side open. */
+static void end_stream(nghttp2_session *h2, int32_t id, bool is_reset)
+{
+    struct stream *stream = nghttp2_session_get_stream_user_data(h2, id);
+    if (!stream)
+        return;
+    bool is_answered = stream->http_status > 200 || (stream->http_status && !is_reset);
+    if (stream->grpc_status == GRPC_NO_STATUS && is_answered)
+        map_http_status(stream);
+    nghttp2_session_set_stream_user_data(h2, id, NULL);
+    ration_stream_end(stream);
 }
 
 static int on_frame(nghttp2_session *h2, const nghttp2_frame *frame, void *context)
 {
-    (void)h2;
     struct channel *channel = context;
+    int32_t id = frame->hd.stream_id;
+    if ((frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA) &&
+        frame->hd.flags & NGHTTP2_FLAG_END_STREAM) {
+        end_stream(h2, id, false);
+        if (nghttp2_session_get_stream_local_close(h2, id) == 0)
+            nghttp2_submit_rst_stream(h2, NGHTTP2_FLAG_NONE, id, NGHTTP2_CANCEL);
+    }
     channel->is_greeted |= frame->hd.type == NGHTTP2_SETTINGS;
     channel->is_draining |= frame->hd.type == NGHTTP2_GOAWAY;
     return 0;
 }
 
-static int on_close(nghttp2_session *h2, int32_t stream, uint32_t error, void *context)
+static int on_close(nghttp2_session *h2, int32_t id, uint32_t error, void *channel)
 {
-    struct channel *channel = context;
-    struct request *request = nghttp2_session_get_stream_user_data(h2, stream);
-    if (request) {
-        bool is_answered = request->http_status > 200 || (request->http_status && !error);
-        if (request->grpc_status < 0 && is_answered)
-            map_http_status(request);
-        channel->stream_count--;
-        channel->on_end(channel->context, request);
-    }
+    (void)error, (void)channel;
+    end_stream(h2, id, true);
     return 0;
 }
 
-static ssize_t read_frame(nghttp2_session *h2, int32_t stream, uint8_t *out, size_t room,
-                          uint32_t *flags, nghttp2_data_source *source, void *channel)
+static ssize_t read_messages(nghttp2_session *h2, int32_t id, uint8_t *out, size_t room,
+                             uint32_t *flags, nghttp2_data_source *source, void *channel)
 {
     (void)source, (void)channel;
-    struct request *request = nghttp2_session_get_stream_user_data(h2, stream);
-    if (!request)
+    struct stream *stream = nghttp2_session_get_stream_user_data(h2, id);
+    if (!stream)
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
-    size_t size = MIN(room, request->frame_size - request->sent_bytes);
-    memcpy(out, request->frame + request->sent_bytes, size);
-    request->sent_bytes += size;
-    if (request->sent_bytes == request->frame_size)
+    size_t size = MIN(room, stream->out.size - stream->sent_bytes);
+    if (size)
+        memcpy(out, stream->out.data + stream->sent_bytes, size);
+    stream->sent_bytes += size;
+    if (stream->sent_bytes < stream->out.size)
+        return (ssize_t)size;
+    stream->sent_bytes = stream->out.size = 0;
+    if (stream->is_last_sent)
         *flags |= NGHTTP2_DATA_FLAG_EOF;
-    return (ssize_t)size;
+    return size || stream->is_last_sent ? (ssize_t)size : NGHTTP2_ERR_DEFERRED;
 }
 
 static bool start_session(struct channel *channel)
@@ -143,6 +161,10 @@ void ration_channel_open(struct channel *channel, const struct target *target)
 void ration_channel_close(struct channel *channel)
 {
     nghttp2_session_del(channel->h2);
+    for (struct stream *stream = LIST_FIRST(&channel->streams), *next; stream; stream = next) {
+        next = LIST_NEXT(stream, link);
+        ration_stream_free(stream);
+    }
     ration_transport_close(&channel->transport);
     free(channel->unsent.data);
 }
@@ -189,8 +211,8 @@ void ration_channel_flush(struct channel *channel)
 bool ration_channel_has_room(const struct channel *channel)
 {
     return channel->is_greeted && !channel->is_draining && !channel->transport.problem &&
-           channel->stream_count < nghttp2_session_get_remote_settings(
-                                       channel->h2, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
+           channel->request_count < MAX_SENT_REQUESTS &&
+           (!channel->shared || channel->shared->out.size < MAX_UNSENT_BYTES);
 }
 
 static nghttp2_nv header(const char *name, const char *value)
@@ -199,43 +221,52 @@ static nghttp2_nv header(const char *name, const char *value)
                         NGHTTP2_NV_FLAG_NO_COPY_NAME | NGHTTP2_NV_FLAG_NO_COPY_VALUE};
 }
 
-void ration_channel_send(struct channel *channel, struct request *request, uint64_t timeout_ms)
+/* NULL if the connection can have no more. */
+static struct stream *open_stream(struct channel *channel, uint64_t now_ms)
 {
-    /* It has eight digits at most, and is copied, since a request may end before it is sent. */
-    char timeout[12];
-    int size = snprintf(timeout, sizeof timeout, "%um", (unsigned)MIN(timeout_ms, 99999999));
-    nghttp2_nv headers[] = {
+    const nghttp2_nv headers[] = {
         header(":method", "POST"),
         header(":scheme", channel->transport.tls ? "https" : "http"),
-        header(":path",
-               request->is_settlement ? "/ration.v1.RateLimiter/Settle" : paths[request->rpc]),
+        header(":path", "/ration.v1.RateLimiter/Stream"),
         header(":authority", channel->authority),
         header("te", "trailers"),
-        header("content-type", "application/grpc"),
-        {(uint8_t *)"grpc-timeout", (uint8_t *)timeout, strlen("grpc-timeout"), (size_t)size,
-         NGHTTP2_NV_FLAG_NO_COPY_NAME},
+        header("content-type", CONTENT_TYPE),
         header("authorization", channel->authorization),
     };
-    size_t count = sizeof headers / sizeof *headers - !channel->authorization;
-    request->sent_bytes = request->reply.size = 0;
-    request->grpc_status = -1;
-    request->http_status = 0;
-    request->reason[0] = '\0';
-    request->stream =
-        nghttp2_submit_request(channel->h2, NULL, headers, count,
-                               &(nghttp2_data_provider){.read_callback = read_frame}, request);
-    if (request->stream > 0) {
-        channel->stream_count++;
-        return;
-    }
-    /* Stream numbers run out after a billion calls. */
-    channel->is_draining = true;
-    request->stream = 0;
+    struct stream *stream = malloc(sizeof *stream);
+    if (!stream)
+        return NULL;
+    *stream =
+        (struct stream){.channel = channel, .opened_ms = now_ms, .grpc_status = GRPC_NO_STATUS};
+    LIST_INSERT_HEAD(&channel->streams, stream, link);
+    stream->id = nghttp2_submit_request(
+        channel->h2, NULL, headers, sizeof headers / sizeof *headers - !channel->authorization,
+        &(nghttp2_data_provider){.read_callback = read_messages}, stream);
+    if (stream->id > 0)
+        return stream;
+    ration_stream_free(stream);
+    return NULL;
 }
 
-void ration_channel_cancel(struct channel *channel, struct request *request)
+void ration_channel_send(struct channel *channel, struct request_list *waiting, uint64_t now_ms,
+                         uint64_t timeout_ms)
 {
-    nghttp2_session_set_stream_user_data(channel->h2, request->stream, NULL);
-    nghttp2_submit_rst_stream(channel->h2, NGHTTP2_FLAG_NONE, request->stream, NGHTTP2_CANCEL);
-    channel->stream_count--;
+    struct stream *old = channel->shared;
+    if (old && now_ms - old->opened_ms >= STREAM_LIFETIME_MS && !old->out.size) {
+        old->is_last_sent = true;
+        nghttp2_session_resume_data(channel->h2, old->id);
+        channel->shared = NULL;
+    }
+    bool is_large = TAILQ_FIRST(waiting)->size > MAX_SHARED_MESSAGE_BYTES;
+    struct stream *stream =
+        channel->shared && !is_large ? channel->shared : open_stream(channel, now_ms);
+    if (!stream) {
+        channel->is_draining = true;
+        return;
+    }
+    stream->is_last_sent = is_large;
+    channel->shared = is_large ? channel->shared : stream;
+    if (!ration_stream_add_message(stream, waiting, timeout_ms))
+        channel->transport.problem = "out of memory";
+    nghttp2_session_resume_data(channel->h2, stream->id);
 }

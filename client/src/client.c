@@ -6,12 +6,26 @@
 #include <string.h>
 #include <sys/param.h>
 #include <sys/random.h>
+#include <sys/un.h>
 
 #define USUAL_ADDRESS "127.0.0.1:8471"
 #define USUAL_PORT "8471"
+#define UNIX_PREFIX "unix:"
 #define USUAL_TIMEOUT_MS 250
 #define SEPARATORS ", \t\r\n"
 #define OUT_OF_MEMORY "out of memory"
+
+/* gRPC writes it as unix:PATH or unix://PATH. */
+static const char *aim_at_socket(const ration_client *client, struct server *server)
+{
+    const char *path = server->authority + strlen(UNIX_PREFIX);
+    path += strncmp(path, "///", 3) == 0 ? 2 : 0;
+    server->target.socket_path = path;
+    server->target.server_name = client->server_name ? client->server_name : "localhost";
+    return *path && strlen(path) < sizeof((struct sockaddr_un){0}.sun_path)
+               ? NULL
+               : "the path of a Unix socket has 1 to 107 bytes";
+}
 
 static const char *add_server(ration_client *client, const char *address, size_t size)
 {
@@ -25,6 +39,8 @@ static const char *add_server(ration_client *client, const char *address, size_t
     if (!server->authority)
         return OUT_OF_MEMORY;
 
+    if (strncmp(server->authority, UNIX_PREFIX, strlen(UNIX_PREFIX)) == 0)
+        return aim_at_socket(client, server);
     bool is_bracketed = *address == '[';
     const char *host = server->authority + is_bracketed;
     size_t host_size = strcspn(host, is_bracketed ? "]" : ":");
@@ -33,7 +49,7 @@ static const char *add_server(ration_client *client, const char *address, size_t
     char *end;
     unsigned long number = strtoul(port, &end, 10);
     if (!host_size || *end || number == 0 || number > UINT16_MAX)
-        return "an address is HOST:PORT or [IPV6]:PORT, with no scheme";
+        return "an address is HOST:PORT, [IPV6]:PORT or unix:PATH";
     server->target.host = strndup(host, host_size);
     server->target.port = strdup(port);
     server->target.server_name = client->server_name ? client->server_name : server->target.host;
@@ -90,9 +106,8 @@ static const char *configure(ration_client *client, const struct ration_options 
     TAILQ_INIT(&client->waiting);
     TAILQ_INIT(&client->ended);
     client->timeout_ms = options->timeout_ms ? options->timeout_ms : USUAL_TIMEOUT_MS;
-    client->keys.retry_within_ms = client->timeout_ms;
     client->fail_open = options->fail_open;
-    if (getrandom(client->keys.random, sizeof client->keys.random, 0) != sizeof client->keys.random)
+    if (getrandom(client->id, sizeof client->id, 0) != sizeof client->id)
         return "the system has no source of random numbers";
     const char *problem = set_token(client, options->token);
     if (!problem)
@@ -152,7 +167,7 @@ static enum ration_error call_and_wait(ration_client *client, enum ration_rpc rp
                                        const struct ration_call *calls, size_t count,
                                        struct ration_decision *decisions)
 {
-    struct request *request = ration_request_create(rpc, calls, count, &client->keys);
+    struct request *request = ration_request_create(rpc, calls, count);
     if (!request) {
         for (size_t i = 0; i < count; i++)
             ration_decide_alone(&decisions[i], RATION_FAILED, OUT_OF_MEMORY, false);
@@ -161,7 +176,7 @@ static enum ration_error call_and_wait(ration_client *client, enum ration_rpc rp
     request->decisions = decisions;
     await(client, request);
     enum ration_error error = request->error;
-    ration_request_free(request);
+    free(request);
     return error;
 }
 
@@ -211,14 +226,14 @@ enum ration_error ration_start(ration_client *client, enum ration_rpc rpc,
         return RATION_INVALID_CALL;
     if (!client->server_count || ration_fd(client) < 0)
         return RATION_FAILED;
-    struct ration_decision *decisions = malloc(MAX(count, 1) * sizeof *decisions);
-    struct request *request =
-        decisions ? ration_request_create(rpc, calls, count, &client->keys) : NULL;
-    if (!request) {
-        free(decisions);
+    struct request *request = ration_request_create(rpc, calls, count);
+    if (request)
+        request->decisions =
+            count > 1 ? malloc(count * sizeof *request->decisions) : &request->only_decision;
+    if (!request || !request->decisions) {
+        free(request);
         return RATION_FAILED;
     }
-    request->decisions = decisions;
     request->callback = callback;
     request->context = context;
     start(client, request);
@@ -236,7 +251,7 @@ enum ration_error ration_settle(ration_client *client, const struct ration_settl
     if (!request)
         return RATION_FAILED;
     enum ration_error error = request->error;
-    ration_request_free(request);
+    free(request);
     return error;
 }
 

@@ -18,7 +18,8 @@ struct ration_client {
     gnutls_certificate_credentials_t credentials;
     uint32_t timeout_ms;
     bool fail_open;
-    struct key_maker keys;
+    uint8_t id[CLIENT_ID_BYTES];
+    uint64_t next_sequence;
 
     size_t current; /* the server in use, or the next to try */
     bool is_open;

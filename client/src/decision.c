@@ -1,14 +1,14 @@
 /* From a reply, or the lack of one, to decisions. */
 #include "request.h"
 
-#include <ration/v1/ration.pb-c.h>
-
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define ALIGNMENT 16
-#define BLOCK_BYTES 4000
+/* Messages and their texts take about this many times as much as their encoding. */
+#define DECODED_FACTOR 8
 
 /* The decisions of one reply share a chain of blocks, whose first counts them. */
 struct block {
@@ -29,7 +29,7 @@ static struct block *new_block(size_t room)
 {
     struct block *block = malloc(sizeof *block + room);
     if (block)
-        *block = (struct block){.room = room};
+        *block = (struct block){.room = room, .owners = 1};
     return block;
 }
 
@@ -54,8 +54,10 @@ static void keep(void *context, void *pointer)
     (void)context, (void)pointer;
 }
 
-static void free_blocks(struct block *block)
+static void release_blocks(struct block *block)
 {
+    if (!block || --block->owners)
+        return;
     for (struct block *next; block; block = next) {
         next = block->next;
         free(block);
@@ -65,8 +67,8 @@ static void free_blocks(struct block *block)
 void ration_release(struct ration_decision *decision)
 {
     const struct origin *origin = decision->memory;
-    if (origin && --origin->blocks->owners == 0)
-        free_blocks(origin->blocks);
+    if (origin)
+        release_blocks(origin->blocks);
     decision->memory = NULL;
 }
 
@@ -150,57 +152,50 @@ static bool convert(struct block *memory, const Ration__V1__Decision *reply,
     return true;
 }
 
-static bool decode(struct block *memory, const struct request *request)
+bool ration_reply_decode(struct reply *reply, const uint8_t *bytes, size_t size)
 {
-    const struct bytes *frame = &request->reply;
-    if (frame->size < FRAME_PREFIX_BYTES || frame->data[0])
-        return false;
-    ProtobufCAllocator allocator = {allocate, keep, memory};
-    const uint8_t *bytes = frame->data + FRAME_PREFIX_BYTES;
-    size_t size = frame->size - FRAME_PREFIX_BYTES;
-    if (request->rpc != RATION_CONSUME_BATCH) {
-        const Ration__V1__Decision *reply = ration__v1__decision__unpack(&allocator, size, bytes);
-        return reply && convert(memory, reply, request->decisions);
+    *reply = (struct reply){.memory = new_block(DECODED_FACTOR * size + REASON_BYTES)};
+    if (reply->memory)
+        reply->message = ration__v1__stream_reply__unpack(
+            &(ProtobufCAllocator){allocate, keep, reply->memory}, size, bytes);
+    return reply->message;
+}
+
+void ration_reply_release(struct reply *reply)
+{
+    release_blocks(reply->memory);
+}
+
+bool ration_reply_answer(const struct reply *reply, size_t index, struct request *request)
+{
+    const Ration__V1__StreamReply *message = reply->message;
+    if (request->is_settlement) {
+        request->settled = index < message->n_settled
+                               ? (enum ration_settled)message->settled[index]->result
+                               : RATION_NOT_SETTLED;
+        return request->settled;
     }
-    const Ration__V1__DecisionBatch *batch =
-        ration__v1__decision_batch__unpack(&allocator, size, bytes);
-    bool is_fine = batch && batch->n_decisions == request->count;
+    bool is_fine = index + request->count <= message->n_decisions;
     for (size_t i = 0; is_fine && i < request->count; i++)
-        is_fine = convert(memory, batch->decisions[i], &request->decisions[i]);
+        is_fine = convert(reply->memory, message->decisions[index + i], &request->decisions[i]);
+    if (is_fine)
+        reply->memory->owners += request->count;
     return is_fine;
 }
 
-static void decode_settled(struct request *request)
+void ration_request_decide_alone(struct request *request, bool fail_open)
 {
-    const struct bytes *frame = &request->reply;
-    Ration__V1__Settled *reply =
-        frame->size < FRAME_PREFIX_BYTES || frame->data[0]
-            ? NULL
-            : ration__v1__settled__unpack(NULL, frame->size - FRAME_PREFIX_BYTES,
-                                          frame->data + FRAME_PREFIX_BYTES);
-    request->settled = reply ? (enum ration_settled)reply->result : RATION_NOT_SETTLED;
-    request->error = request->settled ? RATION_OK : RATION_FAILED;
-    ration__v1__settled__free_unpacked(reply, NULL);
-}
-
-void ration_request_decide(struct request *request, bool fail_open)
-{
-    if (request->is_settlement && !request->error)
-        decode_settled(request);
-    struct block *memory = request->count ? new_block(BLOCK_BYTES) : NULL;
+    struct block *memory = request->count ? new_block(REASON_BYTES + sizeof(struct origin)) : NULL;
     const char *reason = "out of memory";
     struct origin *no_reply = memory ? allocate(memory, sizeof *no_reply) : NULL;
     if (memory) {
         memory->owners = request->count;
         *no_reply = (struct origin){memory, NULL};
+        char *copy = allocate(memory, REASON_BYTES);
+        snprintf(copy, REASON_BYTES, "%s", request->reason);
+        reason = copy;
     }
-    if (memory && request->error) {
-        reason = memcpy(allocate(memory, REASON_BYTES), request->reason, REASON_BYTES);
-    } else if (!request->error && request->count && !(memory && decode(memory, request))) {
-        request->error = RATION_FAILED;
-        reason = memory ? "the server's reply makes no sense" : reason;
-    }
-    for (size_t i = 0; request->error && i < request->count; i++) {
+    for (size_t i = 0; i < request->count; i++) {
         ration_decide_alone(&request->decisions[i], request->error, reason, fail_open);
         request->decisions[i].memory = no_reply;
     }

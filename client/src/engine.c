@@ -34,7 +34,7 @@ static void give_up(ration_client *client, struct request_list *list, struct req
     end(client, list, request, RATION_UNAVAILABLE);
 }
 
-/* Its idempotency key makes this safe even if the server did charge it. */
+/* Its number makes this safe even if the server did charge it. */
 static void retry(ration_client *client, struct request *request)
 {
     if (request->tries > 2 * client->server_count) {
@@ -45,9 +45,9 @@ static void retry(ration_client *client, struct request *request)
         return;
     }
     TAILQ_REMOVE(&client->sent, request, link);
-    request->stream = 0;
+    request->stream = NULL;
     struct request *later = TAILQ_FIRST(&client->waiting);
-    while (later && later->deadline_ms < request->deadline_ms)
+    while (later && later->sequence < request->sequence)
         later = TAILQ_NEXT(later, link);
     if (later)
         TAILQ_INSERT_BEFORE(later, request, link);
@@ -60,8 +60,8 @@ static void on_stream_end(void *context, struct request *request)
     ration_client *client = context;
     int status = request->grpc_status;
     if (status < 0 || status == GRPC_UNAVAILABLE) {
-        client->channel.is_draining = true;
-        memcpy(client->channel.drain_reason, request->reason, sizeof request->reason);
+        client->channel.is_draining |= status != GRPC_SEND_AGAIN;
+        snprintf(client->channel.drain_reason, REASON_BYTES, "%s", request->reason);
         retry(client, request);
         return;
     }
@@ -81,7 +81,7 @@ static void back_off(ration_client *client, struct server *server, bool is_silen
     uint64_t most_ms = is_silent ? first_ms * MAX_BACKOFF_TIMEOUTS : MAX_BACKOFF_MS;
     uint64_t wait_ms = MIN(first_ms << MIN(server->failures, 16), most_ms);
     server->failures++;
-    server->retry_at_ms = now_ms + wait_ms + (client->keys.random[0] ^ now_ms) % (wait_ms / 4 + 1);
+    server->retry_at_ms = now_ms + wait_ms + (client->id[0] * 257U ^ now_ms) % (wait_ms / 4 + 1);
 }
 
 static void drop_connection(ration_client *client, const char *problem, bool is_silent,
@@ -110,8 +110,11 @@ static void connect_or_give_up(ration_client *client, uint64_t now_ms)
         if (server->retry_at_ms > now_ms)
             continue;
         client->channel = (struct channel){
-            .authority = server->authority,
+            .authority = server->target.socket_path ? "localhost" : server->authority,
             .authorization = client->authorization,
+            .client_id = client->id,
+            .retry_within_ms = client->timeout_ms,
+            .sent = &client->sent,
             .on_end = on_stream_end,
             .context = client,
         };
@@ -147,7 +150,7 @@ static void check_connection(ration_client *client, uint64_t now_ms)
     const struct channel *channel = &client->channel;
     if (channel->transport.problem)
         drop_connection(client, channel->transport.problem, false, now_ms);
-    else if (channel->is_draining && !channel->stream_count)
+    else if (channel->is_draining && !channel->request_count)
         drop_connection(client,
                         *channel->drain_reason ? channel->drain_reason : "the server is stopping",
                         false, now_ms);
@@ -159,8 +162,7 @@ static void expire(ration_client *client, struct request_list *list, uint64_t no
 {
     for (struct request *request;
          (request = TAILQ_FIRST(list)) && request->deadline_ms <= now_ms;) {
-        if (request->stream)
-            ration_channel_cancel(&client->channel, request);
+        client->channel.request_count -= request->stream != NULL;
         give_up(client, list, request, "no answer in time");
     }
 }
@@ -170,16 +172,10 @@ static void send_waiting(ration_client *client, uint64_t now_ms)
     /* A tick early, so that patience ends before the deadline of a call that was added just now. */
     if (client->channel.is_greeted && !is_busy(client))
         client->silent_since_ms = now_ms - 1;
-    for (struct request *request;
-         (request = TAILQ_FIRST(&client->waiting)) && ration_channel_has_room(&client->channel);) {
-        ration_channel_send(&client->channel, request,
-                            MIN(patience_ms(client), request->deadline_ms - now_ms));
-        if (!request->stream)
-            break;
-        request->tries++;
-        TAILQ_REMOVE(&client->waiting, request, link);
-        TAILQ_INSERT_TAIL(&client->sent, request, link);
-    }
+    for (const struct request *first;
+         (first = TAILQ_FIRST(&client->waiting)) && ration_channel_has_room(&client->channel);)
+        ration_channel_send(&client->channel, &client->waiting, now_ms,
+                            MIN(patience_ms(client), first->deadline_ms - now_ms));
     ration_channel_flush(&client->channel);
 }
 
@@ -204,7 +200,8 @@ static void deliver(ration_client *client)
 {
     for (struct request *request; (request = TAILQ_FIRST(&client->ended));) {
         TAILQ_REMOVE(&client->ended, request, link);
-        ration_request_decide(request, client->fail_open);
+        if (request->error)
+            ration_request_decide_alone(request, client->fail_open);
         request->is_done = true;
         if (request->is_awaited)
             continue;
@@ -214,8 +211,9 @@ static void deliver(ration_client *client)
             request->settle_callback(request->context, request->error, request->settled);
         for (size_t i = 0; i < request->count; i++)
             ration_release(&request->decisions[i]);
-        free(request->decisions);
-        ration_request_free(request);
+        if (request->decisions != &request->only_decision)
+            free(request->decisions);
+        free(request);
     }
 }
 
@@ -225,6 +223,8 @@ void ration_engine_add(ration_client *client, struct request *request)
     if (!is_busy(client))
         client->silent_since_ms = now_ms;
     request->deadline_ms = now_ms + client->timeout_ms;
+    request->sequence = client->next_sequence;
+    client->next_sequence += MAX(request->count, 1);
     TAILQ_INSERT_TAIL(&client->waiting, request, link);
 }
 

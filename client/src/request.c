@@ -1,22 +1,16 @@
-/* From calls to a gRPC frame. */
+/* From calls to their encoding. */
 #include "request.h"
 
-#include <ration/v1/ration.pb-c.h>
-
 #include <assert.h>
-#include <endian.h>
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define KEY_DIGITS 32
+/* What one call with some attributes takes, as messages. */
+#define USUAL_SPACE_BYTES 1024
 
 typedef Ration__V1__Call__AttributesEntry AttributeEntry;
 typedef Ration__V1__Call__CostEntry CostEntry;
-
-struct wire_call {
-    Ration__V1__Call message;
-    char key[KEY_DIGITS + 1];
-};
 
 /* Its address tells it from any attribute of the caller's. */
 static const char host_name[] = ":host";
@@ -26,34 +20,29 @@ struct ration_attribute ration_host(const char *host)
     return (struct ration_attribute){host_name, host};
 }
 
-bool ration_bytes_add(struct bytes *bytes, const void *data, size_t size)
+uint8_t *ration_bytes_extend(struct bytes *bytes, size_t size)
 {
-    if (!size)
-        return true;
-    if (bytes->capacity - bytes->size < size) {
-        size_t capacity = 2 * bytes->size + size;
+    if (bytes->capacity - bytes->size <= size) {
+        size_t capacity = 2 * bytes->size + size + 1;
         uint8_t *larger = realloc(bytes->data, capacity);
         if (!larger)
-            return false;
+            return NULL;
         bytes->data = larger;
         bytes->capacity = capacity;
     }
-    memcpy(bytes->data + bytes->size, data, size);
     bytes->size += size;
-    return true;
+    return bytes->data + bytes->size - size;
+}
+
+bool ration_bytes_add(struct bytes *bytes, const void *data, size_t size)
+{
+    uint8_t *room = ration_bytes_extend(bytes, size);
+    return room && memcpy(room, data, size);
 }
 
 static char *text(const char *string)
 {
     return (char *)(string ? string : protobuf_c_empty_string);
-}
-
-static void make_key(struct key_maker *keys, char key[KEY_DIGITS + 1])
-{
-    uint64_t words[] = {keys->random[0], keys->random[1] + keys->count++};
-    for (size_t i = 0; i < KEY_DIGITS; i++)
-        key[i] = "0123456789abcdef"[words[i / 16] >> i % 16 * 4 & 15];
-    key[KEY_DIGITS] = '\0';
 }
 
 /* Everything that is carved out of the one allocation is a multiple of a pointer in size. */
@@ -65,7 +54,7 @@ static void *carve(char **space, size_t size)
 
 static size_t space_for(const struct ration_call *call)
 {
-    return sizeof(void *) + sizeof(struct wire_call) +
+    return sizeof(void *) + sizeof(Ration__V1__Call) +
            call->attribute_count * (sizeof(void *) + sizeof(AttributeEntry)) +
            call->cost_count * (sizeof(void *) + sizeof(CostEntry));
 }
@@ -94,11 +83,10 @@ static void add_maps(char **space, const struct ration_call *call, Ration__V1__C
     }
 }
 
-static Ration__V1__Call *to_message(char **space, const struct ration_call *call,
-                                    struct key_maker *keys)
+static Ration__V1__Call *to_message(char **space, const struct ration_call *call)
 {
-    struct wire_call *wire = carve(space, sizeof *wire);
-    wire->message = (Ration__V1__Call){
+    Ration__V1__Call *message = carve(space, sizeof *message);
+    *message = (Ration__V1__Call){
         .base = PROTOBUF_C_MESSAGE_INIT(&ration__v1__call__descriptor),
         .api_key = text(call->api_key),
         .holder = text(call->holder),
@@ -116,51 +104,45 @@ static Ration__V1__Call *to_message(char **space, const struct ration_call *call
         .omit_response = call->omit_response,
         .charged_at_ms = call->charged_at_ms,
     };
-    if (keys && !*wire->message.idempotency_key) {
-        make_key(keys, wire->key);
-        wire->message.idempotency_key = wire->key;
-        wire->message.retry_within_ms = keys->retry_within_ms;
-    }
-    add_maps(space, call, &wire->message);
-    return &wire->message;
+    add_maps(space, call, message);
+    return message;
 }
 
-static struct request *frame_request(const ProtobufCMessage *message)
+static struct request *encode_request(const Ration__V1__StreamRequest *message)
 {
-    size_t size = protobuf_c_message_get_packed_size(message);
-    struct request *request = malloc(sizeof *request + FRAME_PREFIX_BYTES + size);
+    size_t size = ration__v1__stream_request__get_packed_size(message);
+    struct request *request = malloc(sizeof *request + size);
     if (!request)
         return NULL;
-    *request = (struct request){.frame_size = FRAME_PREFIX_BYTES + size};
-    request->frame[0] = 0;
-    memcpy(request->frame + 1, &(uint32_t){htobe32((uint32_t)size)}, sizeof(uint32_t));
-    protobuf_c_message_pack(message, request->frame + FRAME_PREFIX_BYTES);
+    memset(request, 0, offsetof(struct request, reason) + 1);
+    request->size = ration__v1__stream_request__pack(message, request->encoded);
     return request;
 }
 
 struct request *ration_request_create(enum ration_rpc rpc, const struct ration_call *calls,
-                                      size_t count, struct key_maker *keys)
+                                      size_t count)
 {
-    size_t size = sizeof(void *);
+    _Alignas(void *) char usual_space[USUAL_SPACE_BYTES];
+    size_t size = 0;
     for (size_t i = 0; i < count; i++)
         size += space_for(&calls[i]);
-    char *start = malloc(size);
+    char *start = size <= sizeof usual_space ? usual_space : malloc(size), *space = start;
     if (!start)
         return NULL;
-    char *space = start;
-    Ration__V1__CallBatch batch = RATION__V1__CALL_BATCH__INIT;
-    batch.n_calls = count;
-    batch.calls = (Ration__V1__Call **)carve(&space, count * sizeof(void *));
+    Ration__V1__StreamRequest message = RATION__V1__STREAM_REQUEST__INIT;
+    message.n_calls = count;
+    message.calls = (Ration__V1__Call **)carve(&space, count * sizeof(void *));
     for (size_t i = 0; i < count; i++)
-        batch.calls[i] = to_message(&space, &calls[i], rpc == RATION_CHECK ? NULL : keys);
+        message.calls[i] = to_message(&space, &calls[i]);
     assert(space <= start + size);
 
-    struct request *request =
-        frame_request(rpc == RATION_CONSUME_BATCH || !count ? &batch.base : &batch.calls[0]->base);
-    free(start);
+    struct request *request = encode_request(&message);
+    if (start != usual_space)
+        free(start);
     if (request) {
         request->rpc = rpc;
         request->count = count;
+        request->goes_alone = rpc == RATION_CONSUME_BATCH;
     }
     return request;
 }
@@ -184,15 +166,12 @@ struct request *ration_request_create_settlement(const struct ration_settlement 
         total->key = text(settlement->costs[i].unit);
         total->value = settlement->costs[i].amount;
     }
-    struct request *request = frame_request(&message.base);
+    Ration__V1__StreamRequest whole = RATION__V1__STREAM_REQUEST__INIT;
+    whole.n_settlements = 1;
+    whole.settlements = (Ration__V1__Settlement *[]){&message};
+    struct request *request = encode_request(&whole);
     free(start);
     if (request)
         request->is_settlement = true;
     return request;
-}
-
-void ration_request_free(struct request *request)
-{
-    free(request->reply.data);
-    free(request);
 }

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <string.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #define PRIORITIES "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"
@@ -23,7 +24,8 @@ static void try_next_address(struct transport *transport, int error)
         transport->next_address = address->ai_next;
         transport->fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
         if (transport->fd >= 0 &&
-            setsockopt(transport->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) == 0 &&
+            (address->ai_family == AF_UNIX ||
+             setsockopt(transport->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) == 0) &&
             (connect(transport->fd, address->ai_addr, address->ai_addrlen) == 0 ||
              errno == EINPROGRESS))
             return;
@@ -35,6 +37,14 @@ static void try_next_address(struct transport *transport, int error)
 void ration_transport_open(struct transport *transport, const struct target *target)
 {
     *transport = (struct transport){.target = target, .fd = -1};
+    if (target->socket_path) {
+        struct sockaddr_un path = {.sun_family = AF_UNIX};
+        memcpy(path.sun_path, target->socket_path, strlen(target->socket_path));
+        transport->next_address = &(struct addrinfo){
+            .ai_family = AF_UNIX, .ai_addr = (struct sockaddr *)&path, .ai_addrlen = sizeof path};
+        try_next_address(transport, 0);
+        return;
+    }
     struct addrinfo numeric = {.ai_socktype = SOCK_STREAM,
                                .ai_flags = AI_NUMERICHOST | AI_NUMERICSERV};
     if (getaddrinfo(target->host, target->port, &numeric, &transport->addresses) == 0) {

@@ -9,6 +9,7 @@
 struct target {
     char *host;
     char *port;
+    const char *socket_path; /* in place of those two */
     const char *server_name;
     gnutls_certificate_credentials_t credentials; /* NULL for plain text */
 };

@@ -140,4 +140,5 @@ static_resources:
           - lb_endpoints:
               - endpoint:
                   address:
+                    # Or, with `type: STATIC` above, pipe: {path: /run/ration/grpc.sock}
                     socket_address: {address: 127.0.0.1, port_value: 8471}

@@ -85,24 +85,21 @@ static void finish_in_batch(struct decision *decision)
     count_down(batch);
 }
 
-static bool is_too_much_work(struct rpc *rpc, const Ration__V1__CallBatch *request)
+const char *limiter_check_work(struct rpc *rpc, Call *const *calls, size_t count)
 {
     struct decider *decider = &rpc->engine->decider;
-    if (request->n_calls * policy_most_work(directory_policy(decider->directory)) <=
-        MAX_REQUEST_WORK)
-        return false;
+    if (count * policy_most_work(directory_policy(decider->directory)) <= MAX_REQUEST_WORK)
+        return NULL;
     size_t work = 0;
-    for (size_t i = 0; i < request->n_calls; i++) {
-        work += call_work(decider, request->calls[i]);
-        if (i && work > MAX_REQUEST_WORK) {
-            rpc_fail(
-                rpc, RPC_RESOURCE_EXHAUSTED,
+    for (size_t i = 0; i < count; i++) {
+        work += call_work(decider, calls[i]);
+        if (i && work > MAX_REQUEST_WORK)
+            return arena_printf(
+                &rpc->arena,
                 "calls: together they meet too many limits; send at most %zu such calls in a batch",
                 i);
-            return true;
-        }
     }
-    return false;
+    return NULL;
 }
 
 void limiter_consume_batch(struct rpc *rpc)
@@ -113,8 +110,13 @@ void limiter_consume_batch(struct rpc *rpc)
                  MAX_BATCH_CALLS, request->n_calls);
         return;
     }
-    if (sheds(rpc, request->n_calls) || is_too_much_work(rpc, request))
+    if (sheds(rpc, request->n_calls))
         return;
+    const char *problem = limiter_check_work(rpc, request->calls, request->n_calls);
+    if (problem) {
+        rpc_fail(rpc, RPC_RESOURCE_EXHAUSTED, "%s", problem);
+        return;
+    }
     struct batch *batch = ARENA_NEW(&rpc->arena, struct batch, 1);
     *batch = (struct batch){rpc, RATION__V1__DECISION_BATCH__INIT, request->n_calls + 1};
     batch->reply.n_decisions = request->n_calls;

@@ -25,6 +25,8 @@ const struct method gateway_methods[] = {
      .is_one_call = true},
     {LIMITER("Settle"), &ration__v1__settlement__descriptor, .handle = limiter_settle,
      .is_one_call = true},
+    {LIMITER("Stream"), &ration__v1__stream_request__descriptor, limiter_stream,
+     .kind = METHOD_STREAMS_BOTH},
 
     /* Envoy fails open on errors, so these refuse instead. */
     {TEXT_INIT(RATE_LIMIT_METHOD), &envoy__service__ratelimit__v3__rate_limit_request__descriptor,

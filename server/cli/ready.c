@@ -18,16 +18,19 @@ static enum exit_code check_readiness(const struct arguments *arguments)
 {
     struct arena *arena = arguments->arena;
     struct endpoint endpoint;
+    struct text addresses = text_of(flag_value(arguments, "http", ""));
     const char *problem =
-        endpoint_parse(arena, flag_value(arguments, "http", ""), USUAL_HTTP_PORT, &endpoint);
+        endpoint_parse(arena, arena_copy(arena, text_take_until(&addresses, ',')).data,
+                       USUAL_HTTP_PORT, &endpoint);
     if (problem)
         return usage_error(arguments, "--http: %s", problem);
     /* To connect to the address of all interfaces is to connect to loopback. */
-    const char *url = arena_printf(arena, "http%s://%s/readyz",
-                                   flag_value(arguments, "tls-cert", NULL) ? "s" : "",
-                                   endpoint_format(arena, &endpoint));
+    const char *url = arena_printf(
+        arena, "http%s://%s/readyz", flag_value(arguments, "tls-cert", NULL) ? "s" : "",
+        endpoint_path(&endpoint) ? "localhost" : endpoint_format(arena, &endpoint));
     CURL *curl = curl_easy_init();
     curl_easy_setopt(curl, CURLOPT_URL, url);
+    curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, endpoint_path(&endpoint));
     curl_easy_setopt(curl, CURLOPT_PROXY, "");
     curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT, PATIENCE_SECONDS);

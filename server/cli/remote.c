@@ -63,13 +63,18 @@ bool remote_open(struct remote *remote, const struct arguments *arguments, const
         remote->code = usage_error(arguments, "%s", problem);
         return false;
     }
-    remote->url =
-        base_url(arguments, address ? address : flag_value(arguments, "admin", "127.0.0.1"));
+    struct text addresses =
+        text_of(address ? address : flag_value(arguments, "admin", "127.0.0.1"));
+    address = arena_copy(arena, text_take_until(&addresses, ',')).data;
+    const char *socket_path =
+        strncmp(address, "unix:", strlen("unix:")) == 0 ? address + strlen("unix:") : NULL;
+    remote->url = base_url(arguments, socket_path ? "localhost" : address);
     remote->headers = curl_slist_append(
         NULL, arena_printf(arena, "Authorization: Bearer %s", token_list_strongest(&tokens).data));
     remote->headers = curl_slist_append(remote->headers, "Content-Type: application/proto");
     CURL *curl = remote->curl = curl_easy_init();
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, remote->headers);
+    curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, socket_path);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
     curl_easy_setopt(curl, CURLOPT_PROXY,
                      ""); /* a proxy from the environment would see the token */

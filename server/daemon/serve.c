@@ -117,8 +117,10 @@ static bool start_replica(struct server *server)
 {
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, HOST_NAME_MAX);
-    uint16_t port = ntohs(server->network.endpoints[PORT_HTTP].address.v4.sin_port);
-    return replica_start(&server->replica, arena_printf(server->arena, "%s:%u", host, port),
+    const char *address =
+        endpoint_format(server->arena, &server->network.listeners.items->endpoint);
+    return replica_start(&server->replica,
+                         arena_printf(server->arena, "%s%s", host, strrchr(address, ':')),
                          server->service.activity);
 }
 
@@ -136,9 +138,9 @@ static bool listen_until_stopped(struct server *server)
         reloader_start(&server->reloader);
     if (is_started) {
         log_info("ready: http=%s grpc=%s admin=%s threads=%zu tls=%s",
-                 endpoint_format(arena, &network->endpoints[PORT_HTTP]),
-                 endpoint_format(arena, &network->endpoints[PORT_GRPC]),
-                 endpoint_format(arena, &network->endpoints[PORT_ADMIN]), network->thread_count,
+                 network_format_addresses(network, arena, PORT_HTTP),
+                 network_format_addresses(network, arena, PORT_GRPC),
+                 network_format_addresses(network, arena, PORT_ADMIN), network->thread_count,
                  server->reloader.paths[WATCHED_KEY] ? "on" : "off");
         sd_notify(0, "READY=1");
         network_accept_until(network, server->reloader.stop_fd);
@@ -179,7 +181,7 @@ static enum exit_code serve(const struct arguments *arguments)
                     .store = &server.local.store,
                     .local = &server.local,
                     .archiver = {.registry = &server.registry}},
-        .network = {.service = &server.service, .endpoints = server.settings.endpoints},
+        .network = {.service = &server.service},
         .reloader = {.network = &server.network, .paths = server.settings.paths},
     };
     const struct settings *settings = &server.settings;
@@ -191,6 +193,7 @@ static enum exit_code serve(const struct arguments *arguments)
         settings->paths[settings->paths[WATCHED_POLICY] ? WATCHED_POLICY : WATCHED_RATELIMIT];
     server.service.trusted_peers = settings->trusted_peers;
     server.service.requires_certificates = settings->paths[WATCHED_CLIENT_CA];
+    server.network.listeners = settings->listeners;
     server.network.thread_count = settings->thread_count;
     reloader_block_signals();
     reloader_open(&server.reloader);
@@ -224,7 +227,8 @@ const struct command serve_command = {
     .summary = "Answer gateways over gRPC and HTTP",
     .details =
         "Each flag can also come from the environment: --token-file from RATION_TOKEN_FILE.\n"
-        "An ADDR is HOST:PORT. Beyond loopback, --http and --grpc need tokens or client\n"
+        "An ADDR is HOST:PORT or unix:PATH, or several with commas between.\n"
+        "Beyond loopback, --http and --grpc need tokens or client\n"
         "certificates. SIGHUP reloads every file; SIGTERM stops it cleanly.\n\n"
         "Example:\n  ration serve --policy policy.yaml --data /var/lib/ration",
     .flags = {serve_flags, valkey_flags, replica_flags},

@@ -57,26 +57,38 @@ static void use_token_file(const struct arguments *arguments, struct settings *s
     settings->makes_token[access] = !flag_value(arguments, token_files[access].flag, NULL);
 }
 
-static const char *read_endpoints(const struct arguments *arguments, struct settings *settings)
+static const char *add_listener(const struct arguments *arguments, struct settings *settings,
+                                enum port port, const char *given)
 {
     static const char *const usual_ports[PORT_COUNT] = {USUAL_HTTP_PORT, USUAL_GRPC_PORT,
                                                         USUAL_ADMIN_PORT};
-    for (int port = 0; port < PORT_COUNT; port++) {
-        struct endpoint *endpoint = &settings->endpoints[port];
-        const char *given = flag_value(arguments, port_names[port], "");
-        const char *problem = endpoint_parse(arguments->arena, given, usual_ports[port], endpoint);
-        bool is_guarded =
-            settings->paths[WATCHED_TOKENS + ACCESS_GATEWAY] || settings->paths[WATCHED_CLIENT_CA];
-        bool is_open =
-            !problem && port != PORT_ADMIN && !is_guarded && !endpoint_is_loopback(endpoint);
-        if (is_open && (flag_value(arguments, "make-token", NULL) || settings->trusted_peers.count))
-            use_token_file(arguments, settings, ACCESS_GATEWAY);
-        else if (is_open)
-            problem =
-                "anyone who can reach it could spend every budget, so an address beyond loopback "
-                "needs --token-file, --make-token or --tls-client-ca";
-        if (problem)
-            return arena_printf(arguments->arena, "--%s %s: %s", port_names[port], given, problem);
+    struct listener *listener =
+        ARENA_PUSH(arguments->arena, settings->listeners.items, settings->listeners.count);
+    *listener = (struct listener){.port = port, .fd = -1};
+    const char *problem =
+        endpoint_parse(arguments->arena, given, usual_ports[port], &listener->endpoint);
+    bool is_guarded =
+        settings->paths[WATCHED_TOKENS + ACCESS_GATEWAY] || settings->paths[WATCHED_CLIENT_CA];
+    if (problem || port == PORT_ADMIN || is_guarded || endpoint_is_local(&listener->endpoint))
+        return problem;
+    if (!flag_value(arguments, "make-token", NULL) && !settings->trusted_peers.count)
+        return "anyone who can reach it could spend every budget, so an address beyond loopback "
+               "needs --token-file, --make-token or --tls-client-ca";
+    use_token_file(arguments, settings, ACCESS_GATEWAY);
+    return NULL;
+}
+
+static const char *read_endpoints(const struct arguments *arguments, struct settings *settings)
+{
+    for (enum port port = 0; port < PORT_COUNT; port++) {
+        struct text rest = text_of(flag_value(arguments, port_names[port], ""));
+        do {
+            const char *given = arena_copy(arguments->arena, text_take_until(&rest, ',')).data;
+            const char *problem = add_listener(arguments, settings, port, given);
+            if (problem)
+                return arena_printf(arguments->arena, "--%s %s: %s", port_names[port], given,
+                                    problem);
+        } while (rest.size);
     }
     return NULL;
 }

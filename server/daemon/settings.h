@@ -11,7 +11,7 @@ struct settings {
     const char *data_path;
     const char *paths[WATCHED_COUNT]; /* NULL where there is no such file */
     bool makes_token[ACCESS_OPEN]; /* its file is the server's own, to be made if it is missing */
-    struct endpoint endpoints[PORT_COUNT];
+    struct listeners listeners;    /* the first is for HTTP */
     struct address_ranges trusted_peers;
     uint64_t thread_count;
     uint64_t max_memory_bytes;

@@ -26,6 +26,17 @@ static uint64_t lifetime_ms(const Call *call)
                : REMEMBERED_MS;
 }
 
+/* With the caller, so that a client who reuses a number never lets another one pass for free. No
+ * encoded Call starts with a zero. */
+static void write_sequence(struct buffer *out, const struct decision *decision)
+{
+    const Call *call = decision->call;
+    uint64_t caller = hash_text(text_or(from_wire(call->holder), from_wire(call->api_key)), 0);
+    buffer_add_integer(out, caller << 8, sizeof caller);
+    buffer_add_integer(out, decision->sequence, sizeof decision->sequence);
+    buffer_add(out, decision->client_id);
+}
+
 void answer_make_cell(struct decision *decision, struct cell *cell)
 {
     static const enum counter_class classes[2][2] = {
@@ -35,7 +46,10 @@ void answer_make_cell(struct decision *decision, struct cell *cell)
     subject->size = 0;
     buffer_add(subject, TEXT("answer:"));
     buffer_add_char(subject, (char)decision->action);
-    call_write_fingerprint(subject, decision->call);
+    if (decision->client_id.size)
+        write_sequence(subject, decision);
+    else
+        call_write_fingerprint(subject, decision->call);
     *cell = (struct cell){
         .key = store_key(session->store, buffer_text(subject)),
         .label = {.class = classes[decision->call->retry_within_ms > 0]

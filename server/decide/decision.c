@@ -169,8 +169,9 @@ static void submit(struct decision *decision)
     size_t count = 0, match_count = decision->match_count + decision->unlimited_count;
     size_t most_per_match =
         cells_per_match(decision->decider->session) + (decision->has_meters ? MAX_METER_CELLS : 0);
-    bool is_remembered =
-        is_valid && decision->call->idempotency_key.len && decision_traits(decision)->writes;
+    bool is_remembered = is_valid &&
+                         (decision->call->idempotency_key.len || decision->client_id.size) &&
+                         decision_traits(decision)->writes;
     struct cell *cells = arena_alloc(
         decision->arena,
         (match_count * most_per_match + is_remembered + may_get_receipt) * sizeof *cells);

@@ -65,6 +65,8 @@ struct decision {
     void *context;
     const struct patience *patience;
     const struct trace_parent *trace; /* may be NULL */
+    struct text client_id; /* if it has one, that and its number are its idempotency key */
+    uint64_t sequence;
     bool has_many_values;    /* a repeated attribute has all its values, not just the last */
     bool is_shed;            /* the store is overloaded, so it is to fail at once */
     bool is_descriptor;      /* its holder is none, but the name of one of Envoy's descriptors */

@@ -190,6 +190,8 @@ void grpc_session_free(struct grpc_session *session)
 long grpc_session_receive(struct grpc_session *session, const struct grpc_input *input)
 {
     session->input = input;
+    session->has_certificate = input->has_certificate;
+    session->is_peer_trusted = input->is_peer_trusted;
     session->started_count = 0;
     ssize_t result = nghttp2_session_mem_recv(session->h2, (const uint8_t *)input->bytes.data,
                                               input->bytes.size);

@@ -359,12 +359,11 @@ static void refuse_as_http(struct grpc_stream *stream, const char *status)
 
 static const char *check_access(struct grpc_stream *stream)
 {
-    const struct grpc_input *input = stream->session->input;
-    return engine_check_access(stream->pool->engine,
-                               stream->method ? stream->method->access : ACCESS_GATEWAY,
-                               (struct credentials){buffer_text(&stream->token),
-                                                    input->has_certificate, input->is_peer_trusted},
-                               &stream->is_only_trusted);
+    return engine_check_access(
+        stream->pool->engine, stream->method ? stream->method->access : ACCESS_GATEWAY,
+        (struct credentials){buffer_text(&stream->token), stream->session->has_certificate,
+                             stream->session->is_peer_trusted},
+        &stream->is_only_trusted);
 }
 
 void grpc_stream_on_headers_end(struct grpc_stream *stream)
@@ -416,7 +415,10 @@ static void start_next_message(struct grpc_stream *stream, uint64_t now_ns)
     struct text message = text_skip(frame, PREFIX_BYTES);
     const char *problem;
     char compression = frame.data[0];
-    if (compression == 1 && stream->encoding == ENCODING_OTHER)
+    /* A stream may outlive its token. */
+    if (method->kind == METHOD_STREAMS_BOTH && (problem = check_access(stream)))
+        rpc_fail(rpc, RPC_UNAUTHENTICATED, "%s", problem);
+    else if (compression == 1 && stream->encoding == ENCODING_OTHER)
         rpc_fail(rpc, RPC_UNIMPLEMENTED, "the only supported compression is gzip");
     else if (compression && (compression != 1 || stream->encoding == ENCODING_NONE))
         rpc_fail(rpc, RPC_INTERNAL,
@@ -499,7 +501,7 @@ void grpc_stream_on_stop(struct grpc_stream *stream, bool is_final)
 {
     interrupt_running(stream, false);
     if (stream->has_status || !stream->method || stream->method->kind != METHOD_STREAMS_BOTH ||
-        !(is_final || stream->has_sent_headers))
+        !is_final)
         return;
     stream->is_stopping = true;
     end_if_drained(stream);

@@ -75,6 +75,8 @@ struct grpc_session {
     struct grpc_stream *latest; /* spares most frames a look-up */
     size_t held_bytes;
     const struct grpc_input *input;
+    bool has_certificate; /* as of its last input */
+    bool is_peer_trusted;
     long started_count;
     void *owner;
     /* Since it was last noted: whether it has more to send, how many calls finished, and when the
@@ -97,6 +99,6 @@ void grpc_stream_on_data(struct grpc_stream *stream, struct text data);
 void grpc_stream_on_request_end(struct grpc_stream *stream);
 /* For one on the pool's list: starts the messages that had to wait. */
 void grpc_stream_resume(struct grpc_stream *stream, uint64_t now_ns);
-/* Ends a stream that would otherwise stay open for ever. Until `is_final`, one that has had no
- * reply yet may still get its first. */
+/* Ends a stream that would otherwise stay open for ever. Until `is_final`, the messages that are on
+ * their way are still answered. */
 void grpc_stream_on_stop(struct grpc_stream *stream, bool is_final);

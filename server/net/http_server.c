@@ -384,9 +384,14 @@ struct http_server *http_server_create(uv_loop_t *loop, struct peers *peers, boo
 
 void http_server_adopt(struct http_server *server, int fd, struct tls_identity *identity)
 {
-    struct sockaddr_in6 address = {.sin6_family = AF_INET6};
+    struct sockaddr_in6 address = {0};
     socklen_t size = sizeof address;
-    getpeername(fd, (struct sockaddr *)&address, &size);
+    /* A peer on a Unix socket counts as one on loopback. */
+    if (getpeername(fd, (struct sockaddr *)&address, &size) != 0 ||
+        address.sin6_family == AF_UNIX) {
+        address = (struct sockaddr_in6){AF_INET6, .sin6_addr = in6addr_loopback};
+        size = sizeof address;
+    }
     server->identity = identity;
     MHD_add_connection(server->daemon, fd, (struct sockaddr *)&address, size);
     run(server);

@@ -30,16 +30,28 @@ static size_t connections_allowed(size_t worker_count, const struct store *store
     return MIN(MAX(files.rlim_cur, reserved + 1) - reserved, MAX_CONNECTIONS);
 }
 
+const char *network_format_addresses(const struct network *network, struct arena *arena,
+                                     enum port port)
+{
+    struct buffer out = {.arena = arena};
+    for (size_t i = 0; i < network->listeners.count; i++)
+        if (network->listeners.items[i].port == port)
+            buffer_printf(&out, "%s%s", out.size ? "," : "",
+                          endpoint_format(arena, &network->listeners.items[i].endpoint));
+    return buffer_string(&out);
+}
+
 static bool start_listeners(struct network *network)
 {
-    for (int port = 0; port < PORT_COUNT; port++) {
-        network->listeners[port] = endpoint_listen(&network->endpoints[port]);
-        if (network->listeners[port] >= 0)
+    for (size_t i = 0; i < network->listeners.count; i++) {
+        struct listener *listener = &network->listeners.items[i];
+        listener->fd = endpoint_listen(&listener->endpoint);
+        if (listener->fd >= 0)
             continue;
         struct arena arena = {0};
         const char *cause = strerror(errno);
         log_error("cannot listen on %s: %s; choose another address with --%s",
-                  endpoint_format(&arena, &network->endpoints[port]), cause, port_names[port]);
+                  endpoint_format(&arena, &listener->endpoint), cause, port_names[listener->port]);
         arena_free(&arena);
         return false;
     }
@@ -52,8 +64,6 @@ bool network_start(struct network *network)
     size_t count = network->thread_count + 1;
     network->max_connections = connections_allowed(count, service->store);
     network->workers = (struct worker **)must(calloc(count, sizeof(struct worker *)));
-    for (int port = 0; port < PORT_COUNT; port++)
-        network->listeners[port] = -1;
     if (!start_listeners(network))
         return false;
     while (network->worker_count < count) {
@@ -70,13 +80,14 @@ bool network_start(struct network *network)
 
 /* In turn, since SO_REUSEPORT spreads a few long gRPC connections badly. False if there is no room
  * for more just now. */
-static bool deal_connections(struct network *network, enum port port)
+static bool deal_connections(struct network *network, const struct listener *listener)
 {
+    enum port port = listener->port;
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
         size_t open_count = network->service->connection_count;
         if (open_count >= network->max_connections + OVERLAP_CONNECTIONS)
             return false;
-        int fd = accept4(network->listeners[port], NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd < 0)
             return errno == EAGAIN || errno == ECONNABORTED;
         size_t index = port == PORT_ADMIN ? network->thread_count
@@ -98,23 +109,25 @@ static void make_room(struct network *network)
 
 void network_accept_until(struct network *network, int fd)
 {
-    struct pollfd watched[PORT_COUNT + 1] = {[PORT_COUNT] = {fd, POLLIN, 0}};
-    for (int port = 0; port < PORT_COUNT; port++)
-        watched[port] = (struct pollfd){network->listeners[port], POLLIN, 0};
-    while (!watched[PORT_COUNT].revents) {
-        poll(watched, COUNT_OF(watched), -1);
-        for (enum port port = 0; port < PORT_COUNT; port++)
-            if (watched[port].revents && !deal_connections(network, port))
+    size_t count = network->listeners.count;
+    struct pollfd *watched = must(calloc(count + 1, sizeof *watched));
+    for (size_t i = 0; i <= count; i++)
+        watched[i] = (struct pollfd){i < count ? network->listeners.items[i].fd : fd, POLLIN, 0};
+    while (!watched[count].revents) {
+        poll(watched, count + 1, -1);
+        for (size_t i = 0; i < count; i++)
+            if (watched[i].revents && !deal_connections(network, &network->listeners.items[i]))
                 make_room(network);
     }
+    free(watched);
 }
 
 void network_stop(struct network *network)
 {
     network->service->is_stopping = true;
-    for (int port = 0; port < PORT_COUNT; port++)
-        if (network->listeners[port] >= 0)
-            close(network->listeners[port]);
+    for (size_t i = 0; i < network->listeners.count; i++)
+        if (network->listeners.items[i].fd >= 0)
+            endpoint_close(&network->listeners.items[i].endpoint, network->listeners.items[i].fd);
     for (size_t i = 0; i < network->worker_count; i++)
         worker_begin_stop(network->workers[i]);
     for (size_t i = 0; i < network->worker_count; i++)

@@ -240,7 +240,7 @@ static void read_descriptor(struct domain_reader *own, const struct node *item,
 static void read_descriptors(struct domain_reader *own, const struct node *list,
                              struct rule_node *parent, struct position position)
 {
-    size_t count = read_items(&own->reader, list, "`descriptors`");
+    size_t count = list ? read_items(&own->reader, list, "`descriptors`") : 0;
     for (size_t i = 0; i < count && *own->node_count <= MAX_RATELIMIT_NODES; i++) {
         if (++*own->node_count > MAX_RATELIMIT_NODES)
             COMPLAIN(&own->reader, list->entries[i].value, "the files hold over %d descriptors",

@@ -1,7 +1,6 @@
 """Server CPU for a decision, beside Valkey running bucket.lua. docs/performance.md has the method."""
 
 import argparse
-import statistics
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -29,12 +28,13 @@ class Case:
 
 
 CASES = {
+    "libration": Case("libration from an event loop, 8 x 64 calls", "libration", 64, 2_000_000, 32, 5),
     "unary": Case(
-        "Unary gRPC with headers, 50 x 32 calls", "grpc", 32, 1_000_000, 32, 2.5, "throttlecrab-grpc"
+        "Unary gRPC with headers, 50 x 32 calls", "grpc", 32, 1_000_000, 32, 3, "throttlecrab-grpc"
     ),
     "batch": Case("ConsumeBatch of 100, omit_response", "batch", 1, 40_000, 32, 10),
-    "single": Case("Unary gRPC, one call at a time", "grpc", 1, 200_000, 1, 1.5, "throttlecrab-grpc"),
-    "json": Case("JSON over HTTP/1.1, one at a time", "json", 1, 200_000, 1, 1.2, "throttlecrab-json"),
+    "single": Case("Unary gRPC, one call at a time", "grpc", 1, 200_000, 1, 1.7, "throttlecrab-grpc"),
+    "json": Case("JSON over HTTP/1.1, one at a time", "json", 1, 200_000, 1, 1.4, "throttlecrab-json"),
     "auth": Case("Forward auth with a key lookup", "auth", 1, 200_000, 1, 1.4),
 }
 JOBS = {
@@ -59,8 +59,11 @@ PEER_CALLS = 100_000
 
 
 def describe(name, result):
+    line = f"  {name:<14}{result['cpu_us']:6.2f} us CPU {result['per_second']:>11,.0f}/s"
+    if "client_us" in result:
+        return f"{line}   the client takes {result['client_us']:.2f} us"
     latency = "/".join(f"{result[key] / 1e6:.2f}" for key in ("p50_ns", "p99_ns", "p999_ns"))
-    return f"  {name:<14}{result['cpu_us']:6.2f} us CPU {result['per_second']:>11,.0f}/s   p50/p99/p99.9 {latency} ms"
+    return f"{line}   p50/p99/p99.9 {latency} ms"
 
 
 class Bench:
@@ -73,6 +76,8 @@ class Bench:
 
     def load(self, server, protocol, depth, calls, order="random"):
         port = server.ports[protocol]
+        if protocol == "libration":
+            return server.measure([self.build / "tests/round_trip", port, calls, HOLDERS, depth, 8])
         return server.measure([self.build / "tests/load", protocol, port, 50, depth, calls, HOLDERS, order])
 
     def fill(self):
@@ -123,22 +128,24 @@ class Bench:
         return ratio >= case.floor
 
     def compare_clients(self):
-        times = {"libration": [], "hiredis": []}
-        for _ in range(self.rounds):
-            for name, server, port in ("libration", self.ration, "grpc"), ("hiredis", self.valkey, "valkey"):
-                result = server.measure(
-                    [self.build / "tests/round_trip", server.ports[port], 50_000, HOLDERS, 1]
-                )
-                times[name].append(1e6 / result["per_second"])
-        ours, theirs = map(statistics.median, times.values())
-        print(f"A blocking round trip: libration {ours:.1f} us, hiredis {theirs:.1f} us")
-        command = [self.build / "tests/round_trip", self.ration.ports["grpc"], 500_000, HOLDERS, 64]
-        result = median_of([self.ration.measure(command) for _ in range(self.rounds)])
-        print(
-            f"libration in an event loop, 64 calls in flight: {result['per_second']:,.0f}/s, {result['cpu_us']:.1f} us of server CPU",
-            flush=True,
-        )
-        return ours <= theirs
+        is_met = True
+        for title, ports in ("TCP", ("grpc", "valkey")), ("a Unix socket", ("unix", "unix")):
+            rounds = [
+                [
+                    server.measure(
+                        [self.build / "tests/round_trip", server.ports[port], 50_000, HOLDERS, 1, 1]
+                    )
+                    for server, port in zip((self.ration, self.valkey), ports, strict=True)
+                ]
+                for _ in range(self.rounds)
+            ]
+            ours, theirs = (1e6 / median_of(each)["per_second"] for each in zip(*rounds, strict=True))
+            print(
+                f"A blocking round trip over {title}: libration {ours:.1f} us, hiredis {theirs:.1f} us",
+                flush=True,
+            )
+            is_met &= ours <= theirs
+        return is_met
 
 
 def main():

@@ -29,6 +29,15 @@ static char *put_holder(char *out)
     return out + 8;
 }
 
+/* A Call with what a gateway knows of a request. */
+#define CALL_BYTES (2 + HOLDER_BYTES + 35UL)
+
+static char *put_call(char *out)
+{
+    return PUT(put_holder(PUT(out, "\x12\x0D")), "\x42\x0B"
+                                                 "203.0.113.7\x4A\x03GET\x52\x0F/v1/items/40213");
+}
+
 static char *put_u32(char *out, uint32_t number)
 {
     return mempcpy(out, &(uint32_t){htonl(number)}, 4);
@@ -91,16 +100,16 @@ char *put_cancel(char *out, uint64_t call)
 
 static char *write_unary(char *out, struct dialogue *dialogue)
 {
-    out = put_grpc_start(out, dialogue, "/ration.v1.RateLimiter/Consume", 2 + HOLDER_BYTES);
-    return put_holder(PUT(out, "\x12\x0D"));
+    out = put_grpc_start(out, dialogue, "/ration.v1.RateLimiter/Consume", CALL_BYTES);
+    return put_call(out);
 }
 
 static char *write_batch(char *out, struct dialogue *dialogue)
 {
     out = put_grpc_start(out, dialogue, "/ration.v1.RateLimiter/ConsumeBatch",
-                         BATCH_CALLS * (6UL + HOLDER_BYTES));
+                         BATCH_CALLS * (4 + CALL_BYTES));
     for (int i = 0; i < BATCH_CALLS; i++)
-        out = PUT(put_holder(PUT(out, "\x0A\x11\x12\x0D")), "\x78\x01");
+        out = PUT(put_call(PUT(out, "\x0A\x34")), "\x78\x01");
     return out;
 }
 
@@ -193,8 +202,9 @@ static char *write_json(char *out, struct dialogue *dialogue)
 {
     (void)dialogue;
     out = PUT(out, "POST /ration.v1.RateLimiter/Consume HTTP/1.1\r\nHost: 127.0.0.1\r\n"
-                   "Content-Type: application/json\r\nContent-Length: 26\r\n\r\n{\"holder\":\"");
-    return PUT(put_holder(out), "\"}");
+                   "Content-Type: application/json\r\nContent-Length: 85\r\n\r\n{\"holder\":\"");
+    return PUT(put_holder(out),
+               "\",\"ip\":\"203.0.113.7\",\"method\":\"GET\",\"path\":\"/v1/items/40213\"}");
 }
 
 /* Each holder's key is its name. */

@@ -16,7 +16,11 @@ from pathlib import Path
 HERE = Path(__file__).parent
 HOLDERS = 1_000_000
 SERVER_CORE, LOAD_CORE = ["taskset", "-c", "0"], ["taskset", "-c", "1"]
-POLICY = "limits: {api: {rate: 1/minute, burst: 10000}}\n"
+POLICY = """limits:
+  api: {rate: 1/minute, burst: 10000}
+  runs: {rate: 20/minute, routes: [POST /v1/runs, POST /v1/items/:id/runs]}
+  strangers: {rate: 20/minute, per: ip, callers: invalid_key}
+"""
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -102,13 +106,14 @@ def start_ration(stack, build, folder, name, policy, *flags, core=SERVER_CORE):
     """With a name, its data stays for another start."""
     data = folder / name if name else scratch(stack, folder) / "data"
     data.with_suffix(".yaml").write_text(policy)
+    local = f"unix:{scratch(stack, None)}/grpc"
     command = [build / "ration", "serve", "--policy", data.with_suffix(".yaml"), "--data", data]
-    command += ["--http", "0", "--grpc", "0", "--admin", "0", "--threads", "1", *flags]
+    command += ["--http", "0", "--grpc", f"0,{local}", "--admin", "0", "--threads", "1", *flags]
     server = Server(stack, command, data.with_suffix(".log"), core)
-    ready = r"http=\S+:(\d+) grpc=\S+:(\d+) admin=\S+:(\d+)"
+    ready = r"http=\S+:(\d+) grpc=\S+?:(\d+),\S+ admin=\S+:(\d+)"
     http, grpc, admin = wait_for(lambda: re.search(ready, server.log.read_text())).groups()
-    server.data, server.ports = data, {"json": http, "auth": http, "admin": admin}
-    server.ports |= dict.fromkeys(["grpc", "batch", "ratelimit", "ext_authz"], grpc)
+    server.data, server.ports = data, {"json": http, "auth": http, "admin": admin, "unix": local}
+    server.ports |= dict.fromkeys(["grpc", "batch", "ratelimit", "ext_authz", "libration"], grpc)
     return server
 
 
@@ -135,11 +140,13 @@ def start_valkey(stack, folder, *options, core=SERVER_CORE):
         "--save",
         "",
     ]
+    local = scratch(stack, None) / "valkey"
+    command += ["--auto-aof-rewrite-percentage", "0", "--unixsocket", local]
     server = Server(stack, [*command, *options], folder / "log", core)
     stack.callback(server.process.kill)
     wait_for(lambda: "Ready to accept" in server.log.read_text())
     server.arguments = [ask_valkey(port, "SCRIPT", "LOAD", (HERE / "bucket.lua").read_text())]
-    server.ports = {"valkey": port}
+    server.ports = {"valkey": port, "unix": f"unix:{local}"}
     server.name = " ".join(output_of([program, "--version"]).split()[:3]).replace("server v=", "")
     return server
 

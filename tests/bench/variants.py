@@ -111,7 +111,7 @@ def time_receipts(bench):
     for title, limits in policies.items():
         with ExitStack() as stack:
             server = start_ration(stack, bench.build, bench.folder, None, f"limits: {{{limits}}}")
-            command = [bench.build / "tests/round_trip", server.ports["grpc"], 300_000, HOLDERS, 64]
+            command = [bench.build / "tests/round_trip", server.ports["grpc"], 300_000, HOLDERS, 64, 1]
             costs.append(median_of([server.measure(command) for _ in range(3)])["cpu_us"])
             print(f"  {title:<40}{costs[-1]:6.2f} us, {costs[-1] / costs[0]:.1f}x", flush=True)
             if len(costs) > 1:

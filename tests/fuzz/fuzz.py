@@ -42,6 +42,8 @@ def grpc_seeds():
         grpc_seed("/ration.v1.RateLimiter/Consume", call, "gzip"),
         grpc_seed("/ration.v1.RateLimiter/Refund", call),
         grpc_seed("/ration.v1.RateLimiter/ConsumeBatch", field(1, call) * 2),
+        grpc_seed("/ration.v1.RateLimiter/Stream", field(1, call) * 2 + b"\x18\x02" + field(5, bytes(16))),
+        grpc_seed("/ration.v1.RateLimiter/Stream", field(2, field(1, b"r")) + b"\x38\x09"),
         grpc_seed(
             "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit",
             field(2, field(1, pair) + field(3, b"\x08\x02") + b"\x20\x01")

@@ -1,9 +1,10 @@
+import json
 import subprocess
 from contextlib import ExitStack
 
 import pytest
 from gateways import POLICY, start_gateway
-from harness import Server, eventually, is_listening
+from harness import ASAN, Server, eventually, is_listening, program
 from valkey import Valkey
 
 
@@ -83,6 +84,34 @@ def behind(serve, spawn, stack, tmp_path):
         return server, start_gateway(name, server, spawn, stack, tmp_path, **options)
 
     return behind
+
+
+@pytest.fixture
+def client(stack):
+    """Starts a program on libration, and returns a way to give it commands."""
+
+    def client(*ports, build=ASAN, **options):
+        options.setdefault("addresses", ", ".join(f"127.0.0.1:{port}" for port in ports))
+        command = [
+            *program(build, "tests/client_driver"),
+            *(f"{name}={value}" for name, value in options.items()),
+        ]
+        process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        )
+
+        def finish():
+            assert (process.communicate(timeout=60), process.returncode) == (("", ""), 0)
+
+        def ask(line):
+            print(line, file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())
+
+        stack.callback(finish)
+        ask.problem = json.loads(process.stdout.readline())["problem"]
+        return ask
+
+    return client
 
 
 @pytest.fixture(scope="session")

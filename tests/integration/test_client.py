@@ -1,7 +1,6 @@
 """libration and its examples."""
 
 import http.server
-import json
 import os
 import select
 import socket
@@ -11,37 +10,11 @@ from contextlib import suppress
 
 import pytest
 from gateways import nginx_command
-from harness import ASAN, RELEASE, ROOT, TSAN, eventually, free_port, key_hash, pause, program, request
+from harness import ASAN, RELEASE, ROOT, TSAN, eventually, free_port, key_hash, pause, request
 from test_security import tls_flags
 
 OK, UNAVAILABLE, INVALID_CALL, DENIED, FAILED = range(5)
 LARGE = "limits: {api: {rate: 1/3000d, burst: 5000}}"
-
-
-@pytest.fixture
-def client(stack):
-    def client(*ports, build=ASAN, **options):
-        options.setdefault("addresses", ", ".join(f"127.0.0.1:{port}" for port in ports))
-        command = [
-            *program(build, "tests/client_driver"),
-            *(f"{name}={value}" for name, value in options.items()),
-        ]
-        process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-        )
-
-        def finish():
-            assert (process.communicate(timeout=60), process.returncode) == (("", ""), 0)
-
-        def ask(line):
-            print(line, file=process.stdin, flush=True)
-            return json.loads(process.stdout.readline())
-
-        stack.callback(finish)
-        ask.problem = json.loads(process.stdout.readline())["problem"]
-        return ask
-
-    return client
 
 
 def test_every_call_works_on_one_kept_connection(serve, client):
