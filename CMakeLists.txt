@@ -5,6 +5,7 @@ option(RATION_SERVER "Build the server; off, only the client library is built" $
 option(RATION_TESTS "Build the unit tests, examples and benchmark tools" OFF)
 option(RATION_WERROR "Treat compiler warnings as errors" OFF)
 set(RATION_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+set(RATION_PROFILE "" CACHE STRING "generate or use, for deploy/build")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -39,11 +40,14 @@ pkg_check_modules(GNUTLS REQUIRED IMPORTED_TARGET gnutls>=3.7)
 find_program(PROTOC_C protoc-c REQUIRED)
 
 add_subdirectory(client)
+if(RATION_TESTS OR RATION_PROFILE)
+  add_subdirectory(tests/bench)
+endif()
 
 if(RATION_SERVER)
   # The way of a call crosses many small files.
   set(CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELEASE ON)
-if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_BUILD_TYPE STREQUAL Release)
+  if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_BUILD_TYPE STREQUAL Release)
     # By default, GCC has spent its budget for inlining before it gets to all of those.
     add_compile_options(--param=inline-unit-growth=150 --param=max-inline-insns-auto=60)
     add_link_options(--param=inline-unit-growth=150)
@@ -53,6 +57,13 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_BUILD_TYPE STREQUAL Release)
   check_c_compiler_flag(-mstringop-strategy=libcall HAS_STRINGOP_STRATEGY)
   if(HAS_STRINGOP_STRATEGY)
     add_compile_options(-mstringop-strategy=libcall)
+  endif()
+  if(RATION_PROFILE STREQUAL generate)
+    add_compile_options(-fprofile-generate)
+    add_link_options(-fprofile-generate)
+  elseif(RATION_PROFILE STREQUAL use)
+    # What the training never ran, such as a replica's code, is optimised as usual.
+    add_compile_options(-fprofile-use -fprofile-partial-training -fprofile-correction -Wno-missing-profile)
   endif()
   add_subdirectory(proto)
   add_subdirectory(server)

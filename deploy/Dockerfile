@@ -9,8 +9,7 @@ COPY deploy/packages.sh deploy/
 # Not SHELL, which the OCI format of Podman and Buildah ignores.
 RUN bash -euo pipefail -c 'source deploy/packages.sh && install_packages $BUILD_PACKAGES ca-certificates'
 COPY . .
-RUN bash -euo pipefail -c 'source deploy/packages.sh && TARGETS=ration_program build_into build' \
-    && deploy/gather-image build/ration /image
+RUN deploy/build build && deploy/gather-image build/ration /image
 
 FROM scratch
 COPY --from=build /image /

@@ -1,4 +1,4 @@
-# Sourced by deploy/run and tests/run.
+# Sourced by deploy/run, deploy/build and tests/run.
 
 BUILD_PACKAGES="gcc libc6-dev make cmake pkg-config protobuf-c-compiler libprotobuf-c-dev
   libmicrohttpd-dev liblmdb-dev libnghttp2-dev libuv1-dev libgnutls28-dev nettle-dev libyaml-dev

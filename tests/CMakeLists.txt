@@ -1,11 +1,5 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
-pkg_check_modules(HIREDIS REQUIRED IMPORTED_TARGET hiredis)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-
-add_executable(load bench/load.c bench/protocols.c)
-target_link_libraries(load PRIVATE PkgConfig::GNUTLS)
-add_executable(round_trip bench/round_trip.c)
-target_link_libraries(round_trip PRIVATE ration::static PkgConfig::HIREDIS)
 
 add_executable(client_driver integration/client_driver.c)
 target_link_libraries(client_driver PRIVATE ration::static)

@@ -28,13 +28,15 @@ static bool is_port(struct text text)
 bool address_parse(struct text text, struct address *address)
 {
     text = text_trim(text);
+    if (parse_bare(text, address))
+        return true;
     struct text rest = text;
     if (text_take_prefix(&rest, "[")) {
         return text_has(rest, ']') && parse_bare(text_take_until(&rest, ']'), address) &&
                (rest.size == 0 || (text_take_prefix(&rest, ":") && is_port(rest)));
     }
     struct text host = text_take_until(&rest, ':');
-    return parse_bare(is_port(rest) ? host : text, address);
+    return is_port(rest) && parse_bare(host, address);
 }
 
 static struct address masked(const struct address *address, unsigned bits)

@@ -110,5 +110,9 @@ bool text_is_utf8(struct text text)
 
 bool text_is_http_token(struct text text)
 {
-    return text_take_while(&text, LETTERS DIGITS "!#$%&'*+-.^_`|~").size > 0 && text.size == 0;
+    for (size_t i = 0; i < text.size; i++)
+        if (!isalnum((unsigned char)text.data[i]) &&
+            !text_has(TEXT("!#$%&'*+-.^_`|~"), text.data[i]))
+            return false;
+    return text.size > 0;
 }

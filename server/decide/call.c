@@ -35,6 +35,8 @@ static const char *check_text(struct arena *arena, const char *field, struct tex
 {
     if (text.size > max_bytes)
         return arena_printf(arena, "%s: longer than %zu bytes", field, max_bytes);
+    if (text_is_printable_ascii(text))
+        return NULL;
     if (text_has(text, '\0'))
         return arena_printf(arena, "%s: holds a NUL character", field);
     if (is_name && !text_is_utf8(text))

@@ -414,8 +414,11 @@ void minute_take_notes(struct minute *minute, struct text *notes)
     for (size_t size = GROUP; size == GROUP;) {
         for (size = 0; size < GROUP && take_note(minute, notes, &group[size]); size++)
             keys[size] = row_key(key_bytes[size], own_kind(&group[size]), &group[size]);
+        struct map_hint hints[GROUP];
         for (size_t i = 0; i < size; i++)
-            map_prefetch(&minute->rows, keys[i]);
+            hints[i] = map_prefetch(&minute->rows, keys[i]);
+        for (size_t i = 0; i < size; i++)
+            map_prefetch_item(hints[i], sizeof(struct counted_row));
         for (size_t i = 0; i < size; i++)
             count_note(minute, &group[i], keys[i]);
     }

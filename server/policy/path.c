@@ -101,17 +101,31 @@ static void read_resolved(struct arena *arena, struct text path, struct segments
     }
 }
 
+/* As most are: there is nothing in it to decode, fold or cut off. */
+static bool is_plain(struct text target)
+{
+    for (size_t i = 0; i < target.size; i++) {
+        char byte = target.data[i];
+        if (!(byte >= 'a' && byte <= 'z') && !(byte >= '-' && byte <= '9') && byte != '_')
+            return false;
+        if (byte == '/' && i > 0 && target.data[i - 1] == '/')
+            return false;
+    }
+    return true;
+}
+
 void path_read(struct arena *arena, struct text target, struct path *path)
 {
-    struct text bare = bare_path(target);
-    *path = (struct path){.reading_count = 1, .is_odd = has_odd_bytes(bare)};
+    bool needs_work = !is_plain(target);
+    struct text bare = needs_work ? bare_path(target) : target;
+    *path = (struct path){.reading_count = 1, .is_odd = needs_work && has_odd_bytes(bare)};
     struct segments literal = {0};
     for (struct text rest = bare; rest.size;) {
         struct text segment = text_take_until(&rest, '/');
         path->is_odd |= is_dots(segment);
         if (segment.size)
             *ARENA_PUSH(arena, literal.items, literal.count) =
-                path_normalise_segment(arena, segment);
+                needs_work ? path_normalise_segment(arena, segment) : segment;
     }
     if (path->is_odd) {
         read_resolved(arena, bare, &path->readings[0]);

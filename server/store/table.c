@@ -135,6 +135,7 @@ void table_prefetch(const struct table *table, const struct counter_key *key)
     __builtin_prefetch(home, 1);
     __builtin_prefetch(home + 2, 1);
     __builtin_prefetch(home + 4, 1);
+    __builtin_prefetch(home + 6, 1);
 }
 
 /* Whether the key is there; `*index` is where it is or belongs. */

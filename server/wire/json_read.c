@@ -304,11 +304,33 @@ json_t *json_parse(struct arena *arena, struct text text, const char **problem)
     return NULL;
 }
 
+/* While it is set, Jansson allocates from it, and the tree is freed all at once. */
+static _Thread_local struct arena *tree_arena;
+
+static void *allocate_value(size_t size)
+{
+    return tree_arena ? arena_alloc(tree_arena, size) : malloc(size);
+}
+
+static void free_value(void *value)
+{
+    if (!tree_arena)
+        free(value);
+}
+
+__attribute__((constructor)) static void set_allocator(void)
+{
+    json_set_alloc_funcs(allocate_value, free_value);
+}
+
 void *json_decode(struct arena *arena, const ProtobufCMessageDescriptor *descriptor,
                   struct text text, const char **problem)
 {
+    struct arena tree = {0};
+    tree_arena = &tree;
     json_t *json = json_parse(arena, text, problem);
     void *message = json ? json_to_message(arena, descriptor, json, problem) : NULL;
-    json_decref(json);
+    tree_arena = NULL;
+    arena_free(&tree);
     return message;
 }

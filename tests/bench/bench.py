@@ -39,6 +39,7 @@ CASES = {
 }
 JOBS = {
     "policies": variants.time_policies,
+    "ratelimit": variants.time_ratelimit_config,
     "directory": variants.time_directories,
     "receipts": variants.time_receipts,
     "billing": billing.time_billing,

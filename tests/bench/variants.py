@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from chores import import_command
+from scale import load
 from servers import HOLDERS, POLICY, hash_of, median_of, output_of, start_ration
 
 
@@ -39,7 +40,6 @@ VARIANTS = {
     "TLS": Variant(uses_tls=True),
     "TLS, one call at a time": Variant(uses_tls=True, depth=1),
     "TLS, JSON, one call at a time": Variant(protocol="json", uses_tls=True, depth=1),
-    "Envoy's rate-limit service": Variant(protocol="ratelimit"),
     "ext_authz, 10 routed limits": routed(10),
     "ext_authz, 1,000 routed limits": routed(1000),
 }
@@ -53,7 +53,7 @@ def tls_flags(folder):
 
 
 def cost_us(bench, server, variant):
-    def load(protocol, depth, calls, order):
+    def run(protocol, depth, calls, order):
         words = [
             protocol,
             server.ports[protocol],
@@ -67,13 +67,13 @@ def cost_us(bench, server, variant):
         return server.measure([bench.build / "tests/load", *words], variant.may_refuse)
 
     if variant.filling_batches:
-        load("batch", 1, variant.filling_batches, "each")
+        run("batch", 1, variant.filling_batches, "each")
     elif variant.may_refuse:
         seconds = 0
         while seconds < 65:
-            seconds += load("grpc", 32, 1_000_000, "random")["seconds"]
+            seconds += run("grpc", 32, 1_000_000, "random")["seconds"]
     calls = 500_000 if variant.depth > 1 else 100_000
-    return median_of([load(variant.protocol, variant.depth, calls, "random") for _ in range(3)])["cpu_us"]
+    return median_of([run(variant.protocol, variant.depth, calls, "random") for _ in range(3)])["cpu_us"]
 
 
 def time_policies(bench):
@@ -83,6 +83,30 @@ def time_policies(bench):
             flags = tls_flags(bench.folder) if variant.uses_tls else []
             server = start_ration(stack, bench.build, bench.folder, None, variant.policy, *flags)
             print(f"  {title:<40}{cost_us(bench, server, variant):6.2f} us", flush=True)
+
+
+def time_ratelimit_config(bench):
+    config = bench.folder / "ratelimit.yaml"
+    config.write_text(
+        "{domain: api, descriptors: [{key: holder, rate_limit: {unit: day, requests_per_unit: 10000}}]}"
+    )
+    with ExitStack() as stack:
+        servers = [
+            start_ration(stack, bench.build, bench.folder, None, POLICY, *flags)
+            for flags in ([], ["--ratelimit-config", config])
+        ]
+        for server in servers:
+            load(bench, server, "ratelimit", 32, HOLDERS, HOLDERS, "each")
+        rounds = [
+            [load(bench, server, "ratelimit", 32, 500_000, HOLDERS) for server in servers]
+            for _ in range(bench.rounds)
+        ]
+    by_policy, by_config = (median_of(each)["cpu_us"] for each in zip(*rounds, strict=True))
+    print(
+        f"Envoy's rate-limit service: {by_policy:.2f} us by a policy, {by_config:.2f} us by ratelimit's file",
+        flush=True,
+    )
+    return by_config <= 1.2 * by_policy
 
 
 def time_directories(bench):
