@@ -9,6 +9,7 @@ from pathlib import Path
 
 import billing
 import chores
+import features
 import replicas
 import scale
 import tails
@@ -42,6 +43,7 @@ JOBS = {
     "ratelimit": variants.time_ratelimit_config,
     "directory": variants.time_directories,
     "receipts": variants.time_receipts,
+    "features": features.time_features,
     "billing": billing.time_billing,
     "large": scale.time_ten_million,
     "threads": scale.time_threads,

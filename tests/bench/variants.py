@@ -86,8 +86,9 @@ def time_policies(bench):
 
 
 def time_ratelimit_config(bench):
-    config = bench.folder / "ratelimit.yaml"
-    config.write_text(
+    config = bench.folder / "ratelimit"
+    config.mkdir()
+    (config / "api.yaml").write_text(
         "{domain: api, descriptors: [{key: holder, rate_limit: {unit: day, requests_per_unit: 10000}}]}"
     )
     with ExitStack() as stack:
