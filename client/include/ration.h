@@ -72,7 +72,7 @@ struct ration_call {
     const struct ration_cost *costs;
     size_t cost_count;
     const char *request_id;
-    const char *idempotency_key; /* default: a new one, which the library's retries share */
+    const char *idempotency_key; /* the library's own retries are safe without one */
     bool omit_response;
     uint64_t charged_at_ms; /* for a refund: decided_at_ms of the charge */
 };
