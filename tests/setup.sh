@@ -27,7 +27,7 @@ install_python_tools() {
   cp tests/requirements.txt "$TOOLS/python/"
 }
 
-# They check the dashboard. Building it needs none of them.
+# They check the dashboard, and run the example for Node. Building needs none of them.
 install_node_tools() {
   cmp -s tests/package.json "$TOOLS/node/installed.json" && return
   command -v npm >/dev/null || install_packages npm
@@ -41,12 +41,12 @@ install_conda_tools() {
   [ ! -e "$TOOLS/conda/bin/kubectl" ] && command -v micromamba >/dev/null || return 0
   rm -rf "$TOOLS/conda"
   micromamba create -y -q -p "$TOOLS/conda" -c conda-forge traefik grpcurl valkey-server \
-    kubernetes-server kubernetes-client etcd docker-compose >/dev/null
+    kubernetes-server kubernetes-client etcd docker-compose $(command -v go >/dev/null || echo go-nocgo) >/dev/null
 }
 
 install_packages $BUILD_PACKAGES g++ libcmocka-dev liblua5.4-dev protobuf-compiler clang clang-format \
   clang-tidy libclang-rt-dev python3-venv ca-certificates openssl libfaketime libpcre2-8-0 chromium chromium-driver \
-  git dpkg-dev file man-db mmdebstrap buildah redis-tools protoc-gen-go
+  git dpkg-dev file man-db mmdebstrap buildah redis-tools protoc-gen-go jq
 unpack_packages nginx caddy prometheus
 # Debian's server is this program under another name, in a package that would start it.
 [ ! -e "$TOOLS/debian" ] || ln -sf /usr/bin/redis-check-rdb "$TOOLS/debian/usr/bin/redis-server"

@@ -242,7 +242,7 @@ class Server:
         return grpc.insecure_channel(f"127.0.0.1:{self.grpc}", own_connection + list(options.items()))
 
     def bearer(self, file="admin.token"):
-        return {"Authorization": "Bearer " + (self.data / file).read_text().strip()}
+        return {"Authorization": "Bearer " + (self.data / file).read_text().split()[0]}
 
     def try_admin(self, method, /, **fields):
         headers = self.bearer() | {"Content-Type": "application/json"}

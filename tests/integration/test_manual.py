@@ -1,62 +1,17 @@
 """The manual's shell examples, run as they are written but for ports and folders. test_deploy.py has deploy.md's."""
 
 import re
-import subprocess
 from datetime import UTC, datetime
 
 import pytest
-from harness import ASAN, CLEAN_ENVIRONMENT, ROOT, eventually, free_port, key_hash, need, remaining
+from harness import ROOT, eventually, need, remaining
+from manual import Shell, examples
 from valkey import Valkey
 
 pytestmark = pytest.mark.one_store
 
 
-def examples(page):
-    return re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.S)
-
-
 POLICY = re.search(r"```yaml\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
-
-
-class Shell:
-    def __init__(self, server, **swaps):
-        self.server = server
-        self.swaps = swaps | {
-            ":8470": f":{server.http}",
-            ":8471": f":{server.grpc}",
-            ":8472": f":{server.admin_port}",
-            "/var/lib/ration": str(server.data),
-            "/backups": str(server.folder),
-            "sha256:HASH": key_hash("old"),
-        }
-        self.environment = CLEAN_ENVIRONMENT | {
-            "PATH": f"{ASAN}:{CLEAN_ENVIRONMENT['PATH']}",
-            "TZ": "UTC",
-            "no_proxy": "*",
-            "RATION_ADMIN": str(server.admin_port),
-            "RATION_DATA": str(server.data),
-            "ADMIN_TOKEN": server.bearer()["Authorization"].removeprefix("Bearer "),
-        }
-
-    def script(self, text):
-        for written, meant in self.swaps.items():
-            text = text.replace(written, meant)
-        return text
-
-    def __call__(self, text):
-        words = ["bash", "-e", "-c", self.script(text)]
-        done = subprocess.run(
-            words, cwd=self.server.folder, env=self.environment, capture_output=True, text=True, timeout=120
-        )
-        assert done.returncode == 0, text + done.stdout + done.stderr
-        return done.stdout
-
-    def serve(self, text, spawn):
-        """In place of the first server, on its ports."""
-        self.server.stop()
-        ports = f" --http {self.server.http} --grpc {free_port()} --admin {free_port()}"
-        words = (self.script(text).replace("policy.yaml", str(self.server.policy)) + ports).split()
-        spawn(self.server.http, ASAN / words[0], *words[1:])
 
 
 def test_the_calls_of_the_readme_and_the_api_page_are_answered(serve):
