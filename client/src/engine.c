@@ -46,13 +46,7 @@ static void retry(ration_client *client, struct request *request)
     }
     TAILQ_REMOVE(&client->sent, request, link);
     request->stream = NULL;
-    struct request *later = TAILQ_FIRST(&client->waiting);
-    while (later && later->sequence < request->sequence)
-        later = TAILQ_NEXT(later, link);
-    if (later)
-        TAILQ_INSERT_BEFORE(later, request, link);
-    else
-        TAILQ_INSERT_TAIL(&client->waiting, request, link);
+    ration_request_insert(&client->waiting, request);
 }
 
 static void on_stream_end(void *context, struct request *request)

@@ -40,6 +40,18 @@ bool ration_bytes_add(struct bytes *bytes, const void *data, size_t size)
     return room && memcpy(room, data, size);
 }
 
+void ration_request_insert(struct request_list *list, struct request *request)
+{
+    struct request *last = TAILQ_LAST(list, request_list), *later = NULL;
+    if (last && last->sequence > request->sequence)
+        for (later = TAILQ_FIRST(list); later->sequence < request->sequence;)
+            later = TAILQ_NEXT(later, link);
+    if (later)
+        TAILQ_INSERT_BEFORE(later, request, link);
+    else
+        TAILQ_INSERT_TAIL(list, request, link);
+}
+
 static char *text(const char *string)
 {
     return (char *)(string ? string : protobuf_c_empty_string);

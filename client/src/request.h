@@ -62,6 +62,9 @@ struct request {
 
 TAILQ_HEAD(request_list, request);
 
+/* In the order of their numbers, which is that of their deadlines. */
+void ration_request_insert(struct request_list *list, struct request *request);
+
 /* NULL if memory ran out. */
 struct request *ration_request_create(enum ration_rpc rpc, const struct ration_call *calls,
                                       size_t count);

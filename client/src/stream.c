@@ -60,7 +60,7 @@ bool ration_stream_add_message(struct stream *stream, struct request_list *waiti
         request->tries++;
         request->reason[0] = '\0';
         TAILQ_REMOVE(waiting, request, link);
-        TAILQ_INSERT_TAIL(channel->sent, request, link);
+        ration_request_insert(channel->sent, request);
     }
     return true;
 }

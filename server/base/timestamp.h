@@ -3,7 +3,7 @@
 
 #include "base/arena.h"
 
-#define NS_PER_MS 1000000
+#define NS_PER_MS 1000000L
 #define SECOND_MS 1000ULL
 #define MINUTE_MS (60 * SECOND_MS)
 #define HOUR_MS (60 * MINUTE_MS)

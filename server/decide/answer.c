@@ -26,12 +26,13 @@ static uint64_t lifetime_ms(const Call *call)
                : REMEMBERED_MS;
 }
 
-/* With the caller, so that a client who reuses a number never lets another one pass for free. No
+/* With who calls and where to, so that a number that is reused lets nobody else pass for free. No
  * encoded Call starts with a zero. */
 static void write_sequence(struct buffer *out, const struct decision *decision)
 {
     const Call *call = decision->call;
     uint64_t caller = hash_text(text_or(from_wire(call->holder), from_wire(call->api_key)), 0);
+    caller = hash_text(from_wire(call->path), hash_text(from_wire(call->ip), caller));
     buffer_add_integer(out, caller << 8, sizeof caller);
     buffer_add_integer(out, decision->sequence, sizeof decision->sequence);
     buffer_add(out, decision->client_id);

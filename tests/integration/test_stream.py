@@ -1,11 +1,13 @@
 """The Stream RPC, from gRPC's own Python client."""
 
 import queue
+import time
 from contextlib import suppress
 
 import grpc
 import pytest
 from harness import LIMITER, PATIENCE_SECONDS, eventually, message_class
+from valkey import Valkey
 
 Request, Reply = message_class("StreamRequest"), message_class("StreamReply")
 ID = bytes(range(16))
@@ -87,6 +89,26 @@ def test_a_numbered_call_is_charged_once_however_it_is_sent_again(serve, connect
     assert send("c", 10) == [4]
     assert send("a", 10, ID[::-1]) == [1]
     assert [server.left(holder) for holder in "abc"] == [1, 4, 4]
+
+
+@pytest.mark.parametrize("other", [{"ip": "192.0.2.2"}, {"path": "/b"}])
+def test_a_reused_number_lets_no_other_stranger_or_route_pass(serve, connect, other):
+    ask = connect(serve("{anonymous: allow, limits: {api: {rate: 1/hour, per: global}}}"))
+    call = {"ip": "192.0.2.1", "path": "/a"}
+    reply = [ask(calls=[each], client_id=ID).decisions[0].status for each in (call, call, call | other)]
+    assert reply == [200, 200, 429]
+
+
+@pytest.mark.one_store
+def test_a_replica_waits_for_valkey_as_long_as_a_message_allows(serve, connect, stack, tmp_path):
+    valkey = Valkey(stack, tmp_path).start()
+    ask = connect(serve("limits: {api: 5/hour}", "--valkey", valkey.url))
+    ask(calls=calls("a"))
+    with valkey.paused():
+        # In 32 bits of nanoseconds, that would be 5 ms.
+        ask.outgoing.put(Request(calls=calls("a"), timeout_ms=4300))
+        time.sleep(0.05)
+    assert not next(ask.replies).decisions[0].degraded
 
 
 def test_messages_sent_without_waiting_are_all_answered_exactly(serve, connect):
