@@ -250,12 +250,19 @@ void admin_grant(struct rpc *rpc)
     const struct balance_update *update =
         balance_update_start(&rpc->engine->decider, &rpc->arena, limit, request);
     store_flush(rpc->engine->decider.session);
+    Ration__V1__Granted granted = {PROTOBUF_C_MESSAGE_INIT(&DESCRIPTOR_OF(granted)),
+                                   update->balance, .repeated = !change.news_count};
+    const struct directory *directory = rpc->engine->decider.directory;
+    struct layers account = directory_find(
+        directory, directory_policy(directory), request->org.len ? ACCOUNT_ORG : ACCOUNT_HOLDER,
+        text_or(from_wire(request->org), from_wire(request->holder)));
+    if (!account.stored && !account.file)
+        SET_OPTIONAL(&granted, unknown_account, true);
     if (update->transaction.failure)
         rpc_fail(rpc, RPC_UNAVAILABLE, "it is granted, but the balance cannot be read: %s",
                  update->transaction.failure);
     else
-        rpc_reply(rpc, &(Ration__V1__Granted){PROTOBUF_C_MESSAGE_INIT(&DESCRIPTOR_OF(granted)),
-                                              update->balance, !change.news_count});
+        rpc_reply(rpc, &granted);
 }
 
 static void update_balances(struct rpc *rpc, const struct policy *policy, const Records *records)

@@ -47,8 +47,10 @@ static void list_usage(struct rpc *rpc, const struct report *report, struct ledg
     if (!has_totals(report, query->limit)) {
         rpc_fail(
             rpc, RPC_NOT_FOUND,
-            limit ? "limit: %s%s has no totals; give it `record: true`"
-                  : "limit: the policy has no limit %s%s",
+            !limit ? "limit: the policy has no limit %s%s"
+            : limit->algorithm == &prepaid
+                ? "limit: %s%s is a balance, which has no totals; `ration usage` shows it"
+                : "limit: %s%s has no totals; give it `record: true`",
             quoted(&rpc->arena, query->limit),
             limit ? ""
                   : suggestion_among(&report->policy->limits_by_name, query->limit, &rpc->arena));

@@ -69,8 +69,12 @@ static void read_total(struct reading *reading, struct instant now)
     if (reading->survey->follows_anchor && totals.count &&
         (!total->is_new || total == &totals.items[totals.count]))
         match->meter->totals->edit = totals_write(decision->arena, &totals);
-    total->included = match->rate.count;
-    total->is_unlimited = match->rate.is_unlimited;
+    /* A smaller quota that no call has met yet, as after a lapse, makes no overage. */
+    if (match->rate.is_unlimited || total->used - total->prepaid <= (int64_t)match->rate.count ||
+        (!total->is_unlimited && total->included < match->rate.count)) {
+        total->included = match->rate.count;
+        total->is_unlimited = match->rate.is_unlimited;
+    }
     reading->recorded =
         report_total(&(struct report){.arena = decision->arena, .policy = decision->policy},
                      meter_subject(match), total);

@@ -131,6 +131,58 @@ static const char *read_overrides(const struct arguments *arguments, Account *ac
                : NULL;
 }
 
+/* False if the two halves would have to end at different times. */
+static bool keep_other_half(Ration__V1__Override *given, const Ration__V1__Override *old)
+{
+    if (given->rate.len ? given->overage.len || !old->overage.len : !old->rate.len)
+        return true;
+    if (given->until.len || old->until.len)
+        return false;
+    const Ration__V1__Override *with_rate = given->rate.len ? given : old;
+    given->overage = given->rate.len ? old->overage : given->overage;
+    given->burst = with_rate->burst;
+    given->rate = with_rate->rate;
+    return true;
+}
+
+static bool is_cleared(struct arena *arena, const Account *account, struct text limit)
+{
+    for (size_t i = 0; i < account->n_clear; i++) {
+        struct text field = from_wire(account->clear[i]);
+        if (text_is(field, "*") || text_is(field, "limits") ||
+            text_is(field, arena_printf(arena, "limits.%.*s", TEXT_ARG(limit))))
+            return true;
+    }
+    return false;
+}
+
+/* The API replaces an override whole, but --limit and --overage each give only half of one. */
+static enum exit_code complete_overrides(const struct arguments *arguments, Account *account)
+{
+    Ration__V1__AccountName request = RATION__V1__ACCOUNT_NAME__INIT;
+    request.name = account->name;
+    struct remote remote;
+    bool is_open = remote_open(&remote, arguments, NULL);
+    remote.may_be_missing = true;
+    const AccountView *view =
+        is_open ? remote_call(&remote, arguments->arena, method_for(arguments, "Get", ""), &request,
+                              &DESCRIPTOR_OF(account_view))
+                : NULL;
+    enum exit_code code = remote_close(&remote);
+    for (size_t i = 0; view && view->account && i < view->account->n_limits; i++) {
+        struct text limit = entry_key(view->account->limits[i]);
+        for (size_t j = 0; j < account->n_limits; j++)
+            if (text_equal(entry_key(account->limits[j]), limit) &&
+                !is_cleared(arguments->arena, account, limit) &&
+                !keep_other_half(account->limits[j]->value, view->account->limits[i]->value))
+                return usage_error(arguments,
+                                   "an override's rate and overage end together; for %.*s, give "
+                                   "both --limit and --overage, or add --clear limits.%.*s",
+                                   TEXT_ARG(limit), TEXT_ARG(limit));
+    }
+    return code == EXIT_NOT_FOUND ? EXIT_OK : code;
+}
+
 static enum exit_code set_account(const struct arguments *arguments)
 {
     Account account = RATION__V1__ACCOUNT__INIT;
@@ -145,8 +197,11 @@ static enum exit_code set_account(const struct arguments *arguments)
     if (!flag_disabled(arguments, &account))
         return EXIT_USAGE;
     const char *problem = read_overrides(arguments, &account);
-    return problem
-               ? usage_error(arguments, "%s", problem)
+    if (problem)
+        return usage_error(arguments, "%s", problem);
+    enum exit_code code = account.n_limits ? complete_overrides(arguments, &account) : EXIT_OK;
+    return code
+               ? code
                : remote_run(arguments, method_for(arguments, "Set", ""), &account, &view_presenter);
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/bounds.h"
 #include "base/escape.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "policy/rate_text.h"
 
@@ -36,6 +37,9 @@ static void print_granted(struct arena *arena, const void *reply)
     printf("%s The balance is %ld.\n",
            granted->repeated ? "Nothing changed: this id was granted already." : "Granted.",
            granted->balance);
+    if (granted->unknown_account)
+        log_warning("no record has this name; if it is misspelt, take the grant back with a "
+                    "negative --amount");
 }
 
 static enum exit_code run_grant(const struct arguments *arguments)

@@ -102,7 +102,7 @@ static void report_error(struct remote *remote, struct arena *arena, long status
     struct text code = text_of(json_string_value(json_object_get(error, "code")));
     if (!message || text_is(code, "unimplemented"))
         log_error("%s answered %ld; is that ration's admin port?", remote->url, status);
-    else
+    else if (!remote->may_be_missing || !text_is(code, "not_found"))
         log_report(LOG_ERROR, message);
     remote->code = text_is(code, "not_found")                     ? EXIT_NOT_FOUND
                    : text_is(code, "unauthenticated") || !message ? EXIT_UNREACHABLE

@@ -12,6 +12,7 @@ struct remote {
     struct curl_slist *headers;
     const char *url;
     bool prints_json;
+    bool may_be_missing; /* "not found" is then not printed */
     enum exit_code code; /* of the last failure */
 };
 

@@ -156,7 +156,7 @@ const char *simulation_grant(struct simulation *simulation, struct arena *arena,
         balance_update_start(&simulation->decider, arena, limit, step->grant);
     decider_flush(&simulation->decider);
     *granted = (Ration__V1__Granted){PROTOBUF_C_MESSAGE_INIT(&DESCRIPTOR_OF(granted)),
-                                     update->balance, !change.news_count};
+                                     update->balance, .repeated = !change.news_count};
     return NULL;
 }
 

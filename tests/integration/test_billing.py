@@ -509,3 +509,44 @@ def test_a_charge_that_comes_after_its_total_has_ended_gets_what_was_left_of_the
     eventually(lambda: rows(first)[0]["ended"])
     late.start()
     eventually(lambda: [(row["used"], row["included"]) for row in rows(first)] == [(290, 300), (40, 10)])
+
+
+@pytest.mark.one_store
+def test_a_rate_and_an_overage_are_set_apart_without_losing_each_other(serve):
+    server = serve(POLICY)
+
+    def set_org(*words, **options):
+        done = server.cli("org", "set", "acme", *words, **options)
+        return done.stderr, server.admin("GetOrg", name="acme")["account"]["limits"]["tokens"]
+
+    assert "error" not in set_org("--limit", "tokens=900/month")[0]
+    for words, expected in [
+        (["--overage", "tokens=allow"], ("900/month", "allow")),
+        (["--limit", "tokens=800/month"], ("800/month", "allow")),
+        (["--limit", "tokens=700/month", "--overage", "tokens=refuse"], ("700/month", "refuse")),
+    ]:
+        override = set_org(*words)[1]
+        assert (override["rate"], override["overage"]) == expected
+    brief = ["--limit", "tokens=5/month", "--until", "2999-01-01"]
+    message, override = set_org(*brief, code=2)
+    assert ("end together" in message, override["rate"]) == (True, "700/month")
+    assert "overage" not in set_org(*brief, "--clear", "limits.tokens")[1]
+
+
+def test_usage_shows_no_overage_that_the_report_lacks(serve):
+    server = serve(POLICY)
+    server.admin("SetOrg", name="acme", limits={"tokens": {"rate": "900/month"}})
+    spend(server, "acme", 500)
+
+    def included(rate):
+        server.admin("SetOrg", name="acme", limits={"tokens": {"rate": f"{rate}/month"}})
+        return server.admin("GetUsage", caller={"org": "acme"})["budgets"][0]["recorded"]["included"]
+
+    assert [included(rate) for rate in (100, 600, 2000)] == [900, 600, 2000]
+
+
+def test_a_grant_says_when_no_record_has_its_name(serve):
+    server = serve(POLICY)
+    said = [server.cli("grant", "wallet", 5, "--org", org, "--id", "a").stderr for org in ("pays", "payz")]
+    assert ["no record has this name" in each for each in said] == [False, True]
+    assert "is a balance" in server.cli("report", "wallet", code=4).stderr

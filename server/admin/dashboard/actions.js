@@ -61,7 +61,10 @@ export function overrideButton(view, subject) {
       label: "Give an override",
       roles: ["support", "billing"],
       title: "Give an override that expires",
-      effect: [shownName(subject.name), " gets these numbers in place of its plan's, until the time is up."],
+      effect: [
+        shownName(subject.name),
+        " gets these numbers in place of its plan's, until the time is up. Any override that it has of that limit is gone for good.",
+      ],
       fields: () => [
         choice(
           "Limit",
