@@ -75,7 +75,7 @@ static void back_off(ration_client *client, struct server *server, bool is_silen
     uint64_t most_ms = is_silent ? first_ms * MAX_BACKOFF_TIMEOUTS : MAX_BACKOFF_MS;
     uint64_t wait_ms = MIN(first_ms << MIN(server->failures, 16), most_ms);
     server->failures++;
-    server->retry_at_ms = now_ms + wait_ms + (client->id[0] * 257U ^ now_ms) % (wait_ms / 4 + 1);
+    server->retry_at_ms = now_ms + wait_ms + (client->id[0] * 257UL ^ now_ms) % (wait_ms / 4 + 1);
 }
 
 static void drop_connection(ration_client *client, const char *problem, bool is_silent,

@@ -3,7 +3,7 @@
 import os
 from contextlib import contextmanager
 
-from harness import ROOT, eventually, need
+from harness import ROOT, eventually, free_port, need
 from selenium import webdriver
 
 
@@ -79,7 +79,9 @@ def open_browser(folder):
     flags = [*flags.split(), "window-size=1280,1000", f"user-data-dir={folder}/browser"]
     for flag in flags + ["no-sandbox"] * (os.geteuid() == 0):
         options.add_argument("--" + flag)
-    service = webdriver.ChromeService(need("chromedriver"), env=os.environ | {"TZ": "Europe/Berlin"})
+    service = webdriver.ChromeService(
+        need("chromedriver"), free_port(), env=os.environ | {"TZ": "Europe/Berlin"}
+    )
     with webdriver.Chrome(options, service) as driver:
         yield Dashboard(driver)
         assert not [each for each in driver.get_log("browser") if each["source"] != "network"]

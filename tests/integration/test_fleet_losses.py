@@ -188,7 +188,8 @@ def test_a_long_sliding_window_costs_valkey_little_for_each_call(serve, stack, t
         return [(2 * middle[index] - start[index] - sample()[index]) / calls for index in (1, 2)]
 
     cost_of(800)
-    assert all(100 < cost < 600 for cost in cost_of(200))
+    costs = cost_of(200)
+    assert all(100 < cost < 600 for cost in costs), costs
     assert serve(fleet[0].policy.read_text(), *fleet[0].flags).consume(holder="a")["status"] == 429
 
 

@@ -20,7 +20,7 @@
 local call, sub, take = redis.call, string.sub, struct.unpack
 local me, stamp, ticket, replica, least_beacon, modes_at = take('<c8c14dc8d', ARGV[1])
 local modes, plan = sub(ARGV[1], modes_at), ARGV[2]
-local TURN, TURN_MS, NOBODY, PAGE = '<dc8dc8dd', 100, '--------', '<I2c14c104'
+local TURN, TURN_MS, NOBODY, PAGE = '<dc8dc8dd', 100, '--------', '<I2c14c52'
 local MOST_WORDS = 2000 -- unpack() has a limit
 
 local own = call('HMGET', KEYS[1], me, replica)

@@ -10,7 +10,7 @@
 #define TAG_BYTES 2
 #define HAS_OWNER 0x8000U
 #define CHECKSUM_OF_PAGES_BYTES 4
-#define MAX_UNPAGED_BYTES (2UL * PAGE_BYTES)
+#define MAX_UNPAGED_BYTES (4UL * PAGE_BYTES)
 
 unsigned value_lane(const struct counter_key *key)
 {

@@ -15,7 +15,7 @@
 #define NO_VERSION (-2.0)
 #define FIRST_VERSION 2.0
 
-#define PAGE_BYTES 104
+#define PAGE_BYTES 52
 #define PAGE_NUMBER_BYTES 2
 
 /* Each lane's values are the fields of one hash for each area. With a key for each, a script would
