@@ -213,7 +213,7 @@ def test_usage_and_the_report_show_each_model_and_names_stay_text(serve):
     ]
     assert len(server.cli("report", "tokens", "--json", "--org", "pays").stdout.splitlines()) == 4
     assert "attributes.model large" in server.cli("report", "tokens").stdout
-    assert "record: true" in server.cli("report", "wallet", code=4).stderr
+    assert "is a balance" in server.cli("report", "wallet", code=4).stderr
     shown = server.cli("usage", "--org", "pays").stdout
     assert "org pays, attributes.model 007" in shown
     assert "The balance of wallet for org pays is 700 tokens." in shown
@@ -549,4 +549,3 @@ def test_a_grant_says_when_no_record_has_its_name(serve):
     server = serve(POLICY)
     said = [server.cli("grant", "wallet", 5, "--org", org, "--id", "a").stderr for org in ("pays", "payz")]
     assert ["no record has this name" in each for each in said] == [False, True]
-    assert "is a balance" in server.cli("report", "wallet", code=4).stderr

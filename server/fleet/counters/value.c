@@ -11,6 +11,8 @@
 #define HAS_OWNER 0x8000U
 #define CHECKSUM_OF_PAGES_BYTES 4
 #define MAX_UNPAGED_BYTES (4UL * PAGE_BYTES)
+/* Their numbers must fit. The rest of a longer counter stays in its value. */
+#define MOST_PAGES 65000UL
 
 unsigned value_lane(const struct counter_key *key)
 {
@@ -74,7 +76,7 @@ size_t value_page_count(struct state value, enum counter_class class)
         class_traits[class].area == AREA_LEDGER || value_version(value) < FIRST_VERSION)
         return 0;
     size_t size = cell_bytes(value, &(uint64_t){0}).size;
-    return size > MAX_UNPAGED_BYTES ? (size - 1) / PAGE_BYTES : 0;
+    return size > MAX_UNPAGED_BYTES ? MIN((size - 1) / PAGE_BYTES, MOST_PAGES) : 0;
 }
 
 struct text value_pages(struct state value, size_t count)
