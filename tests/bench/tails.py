@@ -54,9 +54,11 @@ def time_pauses(bench):
             due = 2 * 32 / 46 * server.metric('memory_used_bytes{class="holder"}')
             while (gap := due - server.metric("journal_bytes")) > 3e6:
                 server.measure([*fill, int(gap / 2 / 27 / 100), 2 * HOLDERS, "random"])
-            result = paced(bench, server, "grpc", rate)
-            assert server.metric("journal_compactions_total") > before, "no compaction fell into the run"
-            return result
+            for _try in range(10):
+                result = paced(bench, server, "grpc", rate)
+                if server.metric("journal_compactions_total") > before:
+                    return result
+            raise AssertionError("no compaction fell into a run")
 
         def reload(turn):
             threading.Timer(
