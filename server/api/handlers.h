@@ -10,7 +10,10 @@ void limiter_charge(struct rpc *rpc);
 void limiter_refund(struct rpc *rpc);
 void limiter_settle(struct rpc *rpc);
 void limiter_stream(struct rpc *rpc);
+/* Counts it, and makes room for it in the reply. */
+void limiter_note_decision(struct rpc *rpc, const struct decision *decision);
 /* Why these are too much for one request, or NULL. */
+const char *limiter_check_count(struct arena *arena, size_t count);
 const char *limiter_check_work(struct rpc *rpc, Call *const *calls, size_t count);
 
 void health_check(struct rpc *rpc);

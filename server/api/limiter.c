@@ -10,7 +10,7 @@ struct batch {
     size_t unfinished;
 };
 
-static void note_decision(struct rpc *rpc, const struct decision *decision)
+void limiter_note_decision(struct rpc *rpc, const struct decision *decision)
 {
     engine_observe(rpc->engine, decision);
     rpc->most_reply_bytes += response_most_bytes(&decision->reply);
@@ -19,7 +19,7 @@ static void note_decision(struct rpc *rpc, const struct decision *decision)
 static void finish_one(struct decision *decision)
 {
     struct rpc *rpc = decision->context;
-    note_decision(rpc, decision);
+    limiter_note_decision(rpc, decision);
     if (decision->problem)
         rpc_fail(rpc, RPC_INVALID_ARGUMENT, "%s", decision->problem);
     else if (decision->failure)
@@ -81,8 +81,16 @@ static void count_down(struct batch *batch)
 static void finish_in_batch(struct decision *decision)
 {
     struct batch *batch = decision->context;
-    note_decision(batch->rpc, decision);
+    limiter_note_decision(batch->rpc, decision);
     count_down(batch);
+}
+
+const char *limiter_check_count(struct arena *arena, size_t count)
+{
+    return count > MAX_BATCH_CALLS
+               ? arena_printf(arena, "calls: a batch holds at most %d, and this one has %zu",
+                              MAX_BATCH_CALLS, count)
+               : NULL;
 }
 
 const char *limiter_check_work(struct rpc *rpc, Call *const *calls, size_t count)
@@ -105,14 +113,14 @@ const char *limiter_check_work(struct rpc *rpc, Call *const *calls, size_t count
 void limiter_consume_batch(struct rpc *rpc)
 {
     const Ration__V1__CallBatch *request = rpc->request;
-    if (request->n_calls > MAX_BATCH_CALLS) {
-        rpc_fail(rpc, RPC_INVALID_ARGUMENT, "calls: a batch holds at most %d, and this one has %zu",
-                 MAX_BATCH_CALLS, request->n_calls);
+    const char *problem = limiter_check_count(&rpc->arena, request->n_calls);
+    if (problem) {
+        rpc_fail(rpc, RPC_INVALID_ARGUMENT, "%s", problem);
         return;
     }
     if (sheds(rpc, request->n_calls))
         return;
-    const char *problem = limiter_check_work(rpc, request->calls, request->n_calls);
+    problem = limiter_check_work(rpc, request->calls, request->n_calls);
     if (problem) {
         rpc_fail(rpc, RPC_RESOURCE_EXHAUSTED, "%s", problem);
         return;

@@ -2,10 +2,8 @@
  * would end the stream. */
 #include "api/handlers.h"
 
-#include "base/bounds.h"
 #include "base/memory.h"
 #include "base/timestamp.h"
-#include "decide/response.h"
 
 #define MIN_CLIENT_ID_BYTES 16
 #define MAX_CLIENT_ID_BYTES 64
@@ -49,8 +47,7 @@ static void finish_item(struct group *group, size_t index, const char *problem, 
 static void finish_call(struct decision *decision)
 {
     struct group *group = decision->context;
-    engine_observe(group->rpc->engine, decision);
-    group->rpc->most_reply_bytes += response_most_bytes(&decision->reply);
+    limiter_note_decision(group->rpc, decision);
     finish_item(group, decision->sequence - group->reply.sequence, decision->problem,
                 decision->failure);
 }
@@ -109,9 +106,9 @@ static void start_settlements(struct group *group, const StreamRequest *request)
 
 static const char *check_request(struct arena *arena, const StreamRequest *request, size_t count)
 {
-    if (count > MAX_BATCH_CALLS)
-        return arena_printf(arena, "calls: a batch holds at most %d, and this one has %zu",
-                            MAX_BATCH_CALLS, count);
+    const char *problem = limiter_check_count(arena, count);
+    if (problem)
+        return problem;
     if (request->n_calls && request->n_settlements)
         return "a message has calls or settlements, but not both";
     if ((size_t)request->rpc >= COUNT_OF(actions))
