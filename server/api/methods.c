@@ -15,16 +15,12 @@
     TEXT_INIT("/grpc.reflection." version ".ServerReflection/ServerReflectionInfo")
 
 const struct method gateway_methods[] = {
-    {LIMITER("Consume"), &ration__v1__call__descriptor, .handle = limiter_consume,
-     .is_one_call = true},
-    {LIMITER("Check"), &ration__v1__call__descriptor, .handle = limiter_check, .is_one_call = true},
+    {LIMITER("Consume"), &ration__v1__call__descriptor, .handle = limiter_consume},
+    {LIMITER("Check"), &ration__v1__call__descriptor, .handle = limiter_check},
     {LIMITER("ConsumeBatch"), &ration__v1__call_batch__descriptor, .handle = limiter_consume_batch},
-    {LIMITER("Charge"), &ration__v1__call__descriptor, .handle = limiter_charge,
-     .is_one_call = true},
-    {LIMITER("Refund"), &ration__v1__call__descriptor, .handle = limiter_refund,
-     .is_one_call = true},
-    {LIMITER("Settle"), &ration__v1__settlement__descriptor, .handle = limiter_settle,
-     .is_one_call = true},
+    {LIMITER("Charge"), &ration__v1__call__descriptor, .handle = limiter_charge},
+    {LIMITER("Refund"), &ration__v1__call__descriptor, .handle = limiter_refund},
+    {LIMITER("Settle"), &ration__v1__settlement__descriptor, .handle = limiter_settle},
     {LIMITER("Stream"), &ration__v1__stream_request__descriptor, limiter_stream,
      .kind = METHOD_STREAMS_BOTH},
 

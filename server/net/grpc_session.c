@@ -3,6 +3,7 @@
 #include "base/bounds.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/timestamp.h"
 #include "net/block_cache.h"
 
 #include <stdlib.h>
@@ -13,6 +14,8 @@
 /* nghttp2 allows 33 resets a second by default, and a gateway whose calls time out sends far more.
  * A cancelled call costs no more here than an answered one, so there is nothing to guard. */
 #define RESETS_PER_SECOND 100000000
+#define EXPLAINED_REFUSALS 64
+#define CALM_NS (1000ULL * NS_PER_MS)
 
 static struct grpc_stream *find_stream(struct grpc_session *session, int32_t id)
 {
@@ -32,13 +35,31 @@ static bool ends_stream(const nghttp2_frame *frame)
            frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
 }
 
+/* Reading a call and saying why it is refused costs a third of deciding it, so under a lasting
+ * overload no time would be left for decisions. A reset costs half of that, and every gRPC client
+ * takes it for UNAVAILABLE. */
+static bool sheds_unread(struct grpc_session *session)
+{
+    if (session->input->now_ns - session->last_shed_ns > CALM_NS)
+        session->shed_count = 0;
+    if (session->shed_count < EXPLAINED_REFUSALS || !engine_sheds(session->pool->engine, 1))
+        return false;
+    session->last_shed_ns = session->input->now_ns;
+    return true;
+}
+
 static int on_begin_headers(nghttp2_session *h2, const nghttp2_frame *frame, void *context)
 {
     struct grpc_session *session = context;
-    if (opens_stream(frame)) {
-        session->latest = grpc_stream_open(session, frame->hd.stream_id);
-        nghttp2_session_set_stream_user_data(h2, frame->hd.stream_id, session->latest);
+    if (!opens_stream(frame))
+        return 0;
+    if (sheds_unread(session)) {
+        nghttp2_submit_rst_stream(h2, NGHTTP2_FLAG_NONE, frame->hd.stream_id,
+                                  NGHTTP2_REFUSED_STREAM);
+        return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
     }
+    session->latest = grpc_stream_open(session, frame->hd.stream_id);
+    nghttp2_session_set_stream_user_data(h2, frame->hd.stream_id, session->latest);
     return 0;
 }
 

@@ -383,8 +383,9 @@ void grpc_stream_on_headers_end(struct grpc_stream *stream)
                  quoted(&rpc->arena, buffer_text(&stream->message)));
     } else if (stream->has_bad_timeout) {
         end_stream(stream, RPC_INTERNAL, "malformed grpc-timeout");
-    } else if (method->is_one_call && engine_sheds(stream->pool->engine, 1)) {
-        end_stream(stream, RPC_UNAVAILABLE, OVERLOADED);
+    } else if (method->access != ACCESS_OPEN && engine_is_overloaded(stream->pool->engine)) {
+        stream->session->shed_count++;
+        stream->session->last_shed_ns = stream->session->input->now_ns;
     }
     account(stream);
 }

@@ -78,6 +78,8 @@ struct grpc_session {
     bool has_certificate; /* as of its last input */
     bool is_peer_trusted;
     long started_count;
+    size_t shed_count; /* since it last went a second without one */
+    uint64_t last_shed_ns;
     void *owner;
     /* Since it was last noted: whether it has more to send, how many calls finished, and when the
      * first of them was read. */

@@ -151,7 +151,7 @@ struct decision *rpc_new_decision(struct rpc *rpc, const Call *call, enum action
     decision->context = context;
     decision->patience = &rpc->patience;
     decision->trace = rpc->trace;
-    decision->is_shed = !rpc->is_admitted && rpc->engine->decider.session->is_overloaded;
+    decision->is_shed = !rpc->is_admitted && engine_is_overloaded(rpc->engine);
     rpc->is_admitted = !decision->is_shed;
     assert(rpc->lease);
     return decision;

@@ -71,7 +71,6 @@ struct method {
     enum method_place runs;
     enum admin_role role; /* the least that may call it, on the admin port */
     bool lets_support_in; /* too, for its handler to judge */
-    bool is_one_call;     /* so that, under overload, it can be refused unread */
     bool has_no_json; /* our subset of its proto has the same wire form, but not the same JSON */
     enum account_kind account_kind; /* for a handler that serves both holders and orgs */
     /* If set, it answers a request that cannot be read, in place of an error. */

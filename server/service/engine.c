@@ -59,9 +59,14 @@ void lease_release(struct lease *lease)
     free(lease);
 }
 
+bool engine_is_overloaded(const struct engine *engine)
+{
+    return engine->decider.session->is_overloaded;
+}
+
 bool engine_sheds(struct engine *engine, size_t call_count)
 {
-    bool is_overloaded = engine->decider.session->is_overloaded;
+    bool is_overloaded = engine_is_overloaded(engine);
     if (is_overloaded)
         tally_events(&engine->tally, EVENT_SHED, call_count);
     return is_overloaded;

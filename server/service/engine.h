@@ -34,7 +34,8 @@ void engine_flush(struct engine *engine);
 struct lease *engine_lease(struct engine *engine);
 void lease_release(struct lease *lease);
 
-/* Whether the store is overloaded. If so, it counts these calls as refused. */
+bool engine_is_overloaded(const struct engine *engine);
+/* The same, and if so it counts these calls as refused. */
 bool engine_sheds(struct engine *engine, size_t call_count);
 /* Counts a finished decision. */
 void engine_observe(struct engine *engine, const struct decision *decision);

@@ -169,7 +169,7 @@ static size_t read_grpc(struct dialogue *dialogue, const char *bytes, size_t siz
     size_t length = size < 9 ? 0 : (size_t)(frame[0] << 16 | frame[1] << 8 | frame[2]);
     if (size < 9 + length)
         return 0;
-    if (frame[3] == 3 || frame[3] == 7)
+    if (frame[3] == 7 || (frame[3] == 3 && !traffic.may_fail))
         die("the server reset a stream or the connection");
     uint32_t stream;
     memcpy(&stream, frame + 5, sizeof stream);
@@ -178,6 +178,10 @@ static size_t read_grpc(struct dialogue *dialogue, const char *bytes, size_t siz
     if (frame[3] == 0 && stream != dialogue->data_stream) {
         dialogue->data_stream = stream;
         check_message(frame + 14);
+    }
+    if (frame[3] == 3) {
+        *call = ntohl(stream) / 2;
+        dialogue->has_failed = true;
     }
     if (frame[3] == 1 && frame[4] & 1) {
         *call = ntohl(stream) / 2;

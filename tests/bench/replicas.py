@@ -103,6 +103,7 @@ def time_overload(bench):
         ("Batches", "batch", 100, 1, POLICY),
         ("Unary, three limits", "grpc", 1, 32, THREE_LIMITS),
         ("Unary, one limit", "grpc", 1, 32, POLICY),
+        ("Envoy's rate limit", "ratelimit", 1, 32, POLICY),
     ):
         with ExitStack() as stack:
             url = f"redis://127.0.0.1:{start_valkey(stack, bench.folder, core=LOAD_CORE).ports['valkey']}"
@@ -112,9 +113,10 @@ def time_overload(bench):
             words = [bench.build / "tests/load", protocol, server.ports["grpc"], 32]
             capacity = server.measure([*words, depth, 1_000_000 // size, 100_000, "random"])["per_second"]
             rate = int(3 * capacity / size)
-            result = server.measure([*words, 4000, 10 * rate, 100_000, "random", "-r", rate, "-c", 150])
-            share = result["per_second"] / capacity
-            is_met &= share >= (0.8 if protocol == "batch" else 0.4)
+            flood = [*words, 4000, 10 * rate, 100_000, "random", "-r", rate, "-c", 150]
+            result = server.measure(flood, may_refuse=True)
+            share = (result["decisions"] - result["refusals"]) / result["seconds"] / capacity
+            is_met &= share >= 0.8
             print(
                 f"  {title:<22}{capacity:,.0f} a second, then {share:.0%} of that in {result['seconds']:.1f} s; "
                 f"{server.memory_bytes() >> 20} MiB; {server.metric('degraded_decisions_total'):.0f} degraded, "

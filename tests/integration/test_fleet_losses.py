@@ -282,6 +282,33 @@ def test_more_calls_than_it_can_hold_are_refused_at_once_and_uncharged(serve, st
     ]
 
 
+def test_under_a_lasting_overload_calls_are_reset_unread_and_uncharged(serve, stack, tmp_path):
+    relay = Relay(stack, Valkey(stack, tmp_path).start().port)
+    relay.delay_seconds = 0.01
+    server = serve("limits: {api: 5/hour}", "--valkey", relay.url, "--max-memory", "64MiB", build=RELEASE)
+    flood = message_class("CallBatch")(calls=[{"holder": f"other-{each}"} for each in range(1000)])
+    calls, floods = {}, []
+    with server.channel() as channel:
+
+        def is_any_reset():
+            floods.extend(
+                channel.unary_unary(LIMITER + "ConsumeBatch").future(flood.SerializeToString())
+                for _ in range(10)
+            )
+            for holder in [f"h{len(calls) + each}" for each in range(200)]:
+                call = message_class("Call")(holder=holder).SerializeToString()
+                calls[holder] = channel.unary_unary(LIMITER + "Consume").future(call)
+            return any("error code 7" in (each.details() or "") for each in calls.values())
+
+        eventually(is_any_reset)
+        codes = {holder: each.code() for holder, each in calls.items()}
+    assert set(codes.values()) - {grpc.StatusCode.OK} == {grpc.StatusCode.UNAVAILABLE}
+    eventually(lambda: server.post("Consume", {"holder": "late"}).status == 200)
+    assert [server.left(holder) for holder in codes] == [
+        4 if code == grpc.StatusCode.OK else 5 for code in codes.values()
+    ]
+
+
 def test_a_stalled_disk_holds_up_no_status_heartbeat_or_revocation(prepare, serve, stack, tmp_path):
     valkey = Valkey(stack, tmp_path).start()
     stalled = prepare(

@@ -9,6 +9,10 @@
 /* A queue up to this long is a burst. Only a longer one is a reason to refuse calls. */
 #define BURST_COUNT 2048
 #define FAIR_WAIT_NS (60ULL * NS_PER_MS)
+/* A queue that stands only adds delay and cache misses, so one that has overflowed is kept to two
+ * batches until it is empty. Now and then it may grow, in case no more than that would come. */
+#define SHORT_COUNT 1280
+#define SHORT_FOR_NS (5000ULL * NS_PER_MS)
 #define BYTES_PER_CALL (4 * KIB)
 #define CELLS_PER_CALL 8
 
@@ -71,8 +75,10 @@ void queue_remove(struct queue *queue, struct pending *call)
     queue->count -= count_of(call->transaction);
     arena_free(&call->arena);
     free(call);
-    if (!queue->count)
+    if (!queue->count) {
         queue->first_due_ns = UINT64_MAX;
+        queue->short_until_ns = 0;
+    }
 }
 
 void queue_note_batch(struct queue *queue, uint64_t taken_ns, bool was_full, size_t done_count)
@@ -105,12 +111,15 @@ static uint64_t stalled_ns(const struct availability *availability, uint64_t par
     return now_ns - MIN(now_ns, closed_since_ns(availability, partitions));
 }
 
-bool queue_is_overloaded(const struct queue *queue, const struct availability *availability,
+bool queue_is_overloaded(struct queue *queue, const struct availability *availability,
                          uint64_t now_ns)
 {
-    return queue->count >= MIN(queue->fair_count, queue->max_count) &&
-           stalled_ns(availability, ~availability->away, now_ns) <
-               MIN(queue->timeout_ns / 2, FAIR_WAIT_NS);
+    if (queue->count < SHORT_COUNT || stalled_ns(availability, ~availability->away, now_ns) >=
+                                          MIN(queue->timeout_ns / 2, FAIR_WAIT_NS))
+        return false;
+    if (queue->count >= MIN(queue->fair_count, queue->max_count))
+        queue->short_until_ns = now_ns + SHORT_FOR_NS;
+    return now_ns < queue->short_until_ns;
 }
 
 enum fate queue_fate(const struct queue *queue, const struct pending *call, uint64_t partitions,

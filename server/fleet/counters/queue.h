@@ -20,6 +20,7 @@ struct queue {
 
     size_t max_count;  /* for the sake of memory */
     size_t fair_count; /* as many as it gets through in good time */
+    uint64_t short_until_ns;
     uint64_t batch_ns; /* how long one usually takes */
     uint64_t busy_ns;
     size_t busy_done_count;
@@ -42,7 +43,7 @@ void queue_remove(struct queue *queue, struct pending *call);
 
 void queue_note_batch(struct queue *queue, uint64_t taken_ns, bool was_full, size_t done_count);
 /* Valkey answers, but more calls would not get their turn in time. */
-bool queue_is_overloaded(const struct queue *queue, const struct availability *availability,
+bool queue_is_overloaded(struct queue *queue, const struct availability *availability,
                          uint64_t now_ns);
 
 /* `partitions` are those that the call needs. */

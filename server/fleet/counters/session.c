@@ -353,7 +353,12 @@ static void pump(struct fleet_session *session)
 /* Just before the loop waits, so that one batch carries the calls of all its connections. */
 static void on_prepare(uv_prepare_t *prepare)
 {
-    pump(prepare->data);
+    struct fleet_session *session = prepare->data;
+    /* The reply may have come while calls were being refused, and should not wait for more of that.
+     */
+    if (session->base.is_overloaded)
+        valkey_read(session->committer.client);
+    pump(session);
 }
 
 static void flush(struct store_session *base)
