@@ -11,6 +11,8 @@ foreach(proto IN LISTS served ITEMS ration/v1/admin.proto archive.proto fleet.pr
   file(READ ${proto} text)
   string(REGEX REPLACE "map<string, ([A-Za-z0-9]+)> ([a-z_]+) ="
          "message \\2_entry { string key = 1; \\1 value = 2; } repeated \\2_entry \\2 =" text "${text}")
+  # A settlement's costs get the type of a call's, so that the same functions serve both.
+  string(REGEX REPLACE "(message Settlement {[^{]*)message cost_entry {[^}]*} repeated " "\\1repeated Call." text "${text}")
   string(REGEX REPLACE "string ([a-z_]+ = [0-9]+)" "bytes \\1" text "${text}")
   file(CONFIGURE OUTPUT ${generated}/${proto} CONTENT "${text}" @ONLY)
   string(REPLACE ".proto" ".pb-c" stem ${generated}/${proto})

@@ -115,12 +115,8 @@ static enum exit_code run_settle(const struct arguments *arguments)
     request.receipt = to_wire(text_of(arguments->operands[0]));
     request.keep_open = flag_value(arguments, "keep-open", NULL) != NULL;
     request.release = flag_value(arguments, "release", NULL) != NULL;
-    for (size_t i = 0; i < call->n_cost; i++) {
-        Ration__V1__Settlement__CostEntry *entry =
-            MESSAGE_ADD(arguments->arena, &request, cost, DESCRIPTOR_OF(settlement__cost_entry));
-        entry->key = call->cost[i]->key;
-        entry->value = call->cost[i]->value;
-    }
+    request.cost = call->cost;
+    request.n_cost = call->n_cost;
     return remote_run(arguments, "Settle", &request,
                       request.keep_open || request.release ? &left_open_report : &settled_report);
 }

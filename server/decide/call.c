@@ -62,12 +62,20 @@ static const char *check_identity(const Call *call)
                                     : NULL;
 }
 
+const char *costs_check(struct arena *arena, CostEntry *const *costs, size_t count)
+{
+    if (count > MAX_COST_UNITS)
+        return arena_printf(arena, "cost: more than %d units", MAX_COST_UNITS);
+    const char *problem = NULL;
+    for (size_t i = 0; !problem && i < count; i++)
+        problem = name_check(arena, "cost", from_wire(costs[i]->key));
+    return problem;
+}
+
 static const char *check_maps(struct arena *arena, const Call *call)
 {
     if (call->n_attributes > MAX_ATTRIBUTES)
         return arena_printf(arena, "attributes: more than %d entries", MAX_ATTRIBUTES);
-    if (call->n_cost > MAX_COST_UNITS)
-        return arena_printf(arena, "cost: more than %d units", MAX_COST_UNITS);
     const char *problem = NULL;
     for (size_t i = 0; !problem && i < call->n_attributes; i++) {
         problem = name_check(arena, "attributes", from_wire(call->attributes[i]->key));
@@ -75,9 +83,7 @@ static const char *check_maps(struct arena *arena, const Call *call)
             problem = check_text(arena, "attributes", from_wire(call->attributes[i]->value),
                                  MAX_ATTRIBUTE_BYTES, false);
     }
-    for (size_t i = 0; !problem && i < call->n_cost; i++)
-        problem = name_check(arena, "cost", from_wire(call->cost[i]->key));
-    return problem;
+    return problem ? problem : costs_check(arena, call->cost, call->n_cost);
 }
 
 const char *call_check(struct arena *arena, const Call *call, struct address *ip)
@@ -118,11 +124,11 @@ struct text call_attribute(const Call *call, struct text name)
     return (struct text){0};
 }
 
-const uint64_t *call_cost(const Call *call, struct text unit)
+const uint64_t *costs_find(CostEntry *const *costs, size_t count, struct text unit)
 {
-    for (size_t i = call->n_cost; i-- > 0;)
-        if (text_equal(from_wire(call->cost[i]->key), unit))
-            return &call->cost[i]->value;
+    for (size_t i = count; i-- > 0;)
+        if (text_equal(from_wire(costs[i]->key), unit))
+            return &costs[i]->value;
     return NULL;
 }
 
@@ -136,8 +142,7 @@ void call_add_attribute(struct arena *arena, Call *call, struct text name, struc
 
 void call_add_cost(struct arena *arena, Call *call, struct text unit, uint64_t amount)
 {
-    Ration__V1__Call__CostEntry *entry =
-        MESSAGE_ADD(arena, call, cost, ration__v1__call__cost_entry__descriptor);
+    CostEntry *entry = MESSAGE_ADD(arena, call, cost, ration__v1__call__cost_entry__descriptor);
     entry->key = to_wire(unit);
     entry->value = amount;
 }
@@ -145,7 +150,7 @@ void call_add_cost(struct arena *arena, Call *call, struct text unit, uint64_t a
 /* The entries of both maps start alike. */
 static int compare_entries(const void *left, const void *right)
 {
-    const size_t offset = offsetof(Ration__V1__Call__CostEntry, key);
+    const size_t offset = offsetof(CostEntry, key);
     const ProtobufCBinaryData *a = (const void *)(*(const char *const *)left + offset);
     const ProtobufCBinaryData *b = (const void *)(*(const char *const *)right + offset);
     return text_compare(from_wire(*a), from_wire(*b));

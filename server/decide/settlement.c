@@ -1,6 +1,5 @@
 #include "decide/settlement.h"
 
-#include "base/bounds.h"
 #include "base/memory.h"
 #include "decide/apply.h"
 #include "decide/balance.h"
@@ -10,20 +9,12 @@ static const char *check(struct arena *arena, const Settlement *request)
 {
     if (request->release && (request->keep_open || request->n_cost))
         return "release: it goes with no cost or keep_open";
-    if (request->n_cost > MAX_COST_UNITS)
-        return arena_printf(arena, "cost: more than %d units", MAX_COST_UNITS);
-    const char *problem = NULL;
-    for (size_t i = 0; !problem && i < request->n_cost; i++)
-        problem = name_check(arena, "cost", from_wire(request->cost[i]->key));
-    return problem;
+    return costs_check(arena, request->cost, request->n_cost);
 }
 
 static const uint64_t *total_of(const Settlement *request, struct text unit)
 {
-    for (size_t i = request->n_cost; i-- > 0;)
-        if (text_equal(from_wire(request->cost[i]->key), unit))
-            return &request->cost[i]->value;
-    return NULL;
+    return costs_find(request->cost, request->n_cost, unit);
 }
 
 /* The request's total in the match's unit, or if it names none, `usual`. */

@@ -11,8 +11,8 @@ static bool read_costs(struct arena *arena, struct text list, Settlement *settle
         struct text amount = text_trim(text_take_until(&list, ','));
         if (!amount.size)
             continue;
-        Ration__V1__Settlement__CostEntry *entry =
-            MESSAGE_ADD(arena, settlement, cost, ration__v1__settlement__cost_entry__descriptor);
+        CostEntry *entry =
+            MESSAGE_ADD(arena, settlement, cost, ration__v1__call__cost_entry__descriptor);
         struct text unit = text_trim(text_take_until(&amount, '='));
         entry->key = to_wire(unit);
         if (!unit.size || name_check(arena, "cost", unit) || settlement->n_cost > MAX_COST_UNITS ||

@@ -7,6 +7,16 @@
 #include <nghttp2/nghttp2.h>
 #include <sys/queue.h>
 
+#define GRPC_PREFIX_BYTES 5
+
+/* One message, in an arena of its own. */
+struct grpc_request {
+    struct rpc rpc;
+    struct grpc_stream *stream;
+    LIST_ENTRY(grpc_request) link;
+    uint64_t read_at_ns; /* 0 unless it had the right to be made */
+};
+
 struct grpc_stream {
     LIST_ENTRY(grpc_stream) link;
     struct grpc_session *session; /* NULL once the stream is closed */
@@ -94,6 +104,27 @@ struct grpc_session {
 struct grpc_stream *grpc_stream_open(struct grpc_session *session, int32_t id);
 void grpc_stream_close(struct grpc_stream *stream);
 void grpc_stream_free(struct grpc_stream *stream);
+/* Frees it once it is closed, and no handler has a message of it. */
+void grpc_stream_recycle_if_unused(struct grpc_stream *stream);
+/* Brings its session's count of held bytes up to date. */
+void grpc_stream_account(struct grpc_stream *stream);
+/* Tells the handlers that would otherwise never finish. */
+void grpc_stream_interrupt(struct grpc_stream *stream, bool cancels);
+/* Whether it may start another message. */
+bool grpc_stream_has_room(const struct grpc_stream *stream);
+void grpc_stream_set_resumable(struct grpc_stream *stream, bool is_resumable);
+
+/* grpc_reply.c */
+
+/* It has to be finished, by its handler or by a failure. */
+struct rpc *grpc_stream_begin_rpc(struct grpc_stream *stream, uint64_t read_at_ns);
+void grpc_stream_end(struct grpc_stream *stream, enum rpc_code code, const char *message);
+/* For a stream of requests. */
+void grpc_stream_end_if_drained(struct grpc_stream *stream);
+void grpc_stream_refuse_as_http(struct grpc_stream *stream, const char *status);
+void grpc_session_note_output(struct grpc_session *session);
+
+/* grpc_request.c */
 
 void grpc_stream_on_header(struct grpc_stream *stream, struct text name, struct text value);
 void grpc_stream_on_headers_end(struct grpc_stream *stream);

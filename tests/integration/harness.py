@@ -150,7 +150,17 @@ def remaining(decision):
     return {limit["name"]: limit["remaining"] for limit in decision.get("limits", [])}
 
 
-class Server:
+class Pausable:
+    @contextlib.contextmanager
+    def paused(self):
+        pause(self.process)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
+
+class Server(Pausable):
     def __init__(self, folder, policy, *flags, build=ASAN, environment=(), token=None, wrapper=()):
         folder.mkdir(exist_ok=True)
         self.folder, self.build, self.token, self.wrapper = folder, build, token, list(wrapper)
@@ -201,14 +211,6 @@ class Server:
             process.terminate()
             assert process.wait(PATIENCE_SECONDS) == 0, self.log
             assert "Sanitizer" not in self.log, self.log
-
-    @contextlib.contextmanager
-    def paused(self):
-        pause(self.process)
-        try:
-            yield
-        finally:
-            self.process.send_signal(signal.SIGCONT)
 
     def kill(self):
         process, self.process = self.process, None

@@ -2,21 +2,20 @@
 
 import contextlib
 import shutil
-import signal
 import socket
 import subprocess
 import threading
 import time
 
 import redis
-from harness import eventually, free_port, is_listening, need, pause
+from harness import Pausable, eventually, free_port, is_listening, need
 
 
 def any_server():
     return shutil.which("valkey-server") or need("redis-server")
 
 
-class Valkey:
+class Valkey(Pausable):
     def __init__(self, stack, folder, *options, program=None, password=None):
         self.port, self.program, self.password = free_port(), program or any_server(), password
         self.folder = folder / f"valkey{self.port}"
@@ -48,14 +47,6 @@ class Valkey:
             self.process.kill()
             self.process.wait()
         self.process = None
-
-    @contextlib.contextmanager
-    def paused(self):
-        pause(self.process)
-        try:
-            yield
-        finally:
-            self.process.send_signal(signal.SIGCONT)
 
     def value_count(self):
         return sum(self("HLEN", key) for key in self("KEYS", "*counters"))
