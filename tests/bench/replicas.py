@@ -78,6 +78,17 @@ def time_hot_key(bench):
             )
             is_met &= result["worst_port_p99_ns"] < 20e6
             describe(title, fleet, result)
+            words = [
+                bench.build / "tests/load",
+                "grpc",
+                fleet.port_list("grpc"),
+                12,
+                1,
+                20_000,
+                holders,
+                "random",
+            ]
+            print(f"    with 12 calls in flight: {fleet.measure(words, core=[])['per_second']:,.0f} a second")
     for title, stop in (
         ("At 2,000 a second, Valkey paused for 2 s", signal.SIGSTOP),
         ("Likewise, Valkey killed", signal.SIGKILL),
