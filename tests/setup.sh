@@ -59,7 +59,7 @@ build_release() {
 }
 
 build_fuzzers() {
-  CC=clang TARGETS="fuzz ration_objects" build_into build/fuzz -DRATION_TESTS=ON -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1 \
+  CC=clang TARGETS="fuzz fuzz_client" build_into build/fuzz -DRATION_TESTS=ON -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1 \
     -DRATION_SANITIZE=address,undefined,fuzzer-no-link
 }
 

@@ -20,12 +20,11 @@
 #define MIN_SECRET_BYTES 24
 #define MAX_SECRET_BYTES 64
 
-/* Returns what is wrong, or NULL. The secrets stay as they were unless all is well. */
-static const char *read_secrets(struct webhook *webhook, struct arena *arena)
+const char *webhook_read_secrets(struct arena *arena, const char *path, struct buffer *out)
 {
     struct text rest;
     struct buffer secrets = {.arena = arena};
-    const char *problem = file_read_secrets(arena, webhook->secret_path, &rest);
+    const char *problem = file_read_secrets(arena, path, &rest);
     for (size_t number = 1; !problem && rest.size; number++) {
         struct text line = text_trim(text_take_until(&rest, '\n'));
         unsigned char secret[MAX_SECRET_BYTES];
@@ -41,13 +40,13 @@ static const char *read_secrets(struct webhook *webhook, struct arena *arena)
             return arena_printf(arena,
                                 "%s:%zu: a secret is whsec_ and %d to %d bytes in base64; make one "
                                 "with: echo whsec_$(openssl rand -base64 32)",
-                                webhook->secret_path, number, MIN_SECRET_BYTES, MAX_SECRET_BYTES);
+                                path, number, MIN_SECRET_BYTES, MAX_SECRET_BYTES);
         buffer_add_sized(&secrets, (struct text){(const char *)secret, size});
     }
     if (problem || !secrets.size)
-        return problem ? problem : arena_printf(arena, "%s holds no secret", webhook->secret_path);
-    webhook->secrets.size = 0;
-    buffer_add(&webhook->secrets, buffer_text(&secrets));
+        return problem ? problem : arena_printf(arena, "%s holds no secret", path);
+    out->size = 0;
+    buffer_add(out, buffer_text(&secrets));
     return NULL;
 }
 
@@ -112,7 +111,7 @@ static void note_try(struct webhook *webhook, const char *problem)
  * up. */
 static uint64_t send_page(struct webhook *webhook, struct arena *arena, const EventPage *page)
 {
-    const char *problem = read_secrets(webhook, arena);
+    const char *problem = webhook_read_secrets(arena, webhook->secret_path, &webhook->secrets);
     if (problem)
         log_warning("%s; the last good secrets stay in use", problem);
     uint64_t delivered_id = 0, end_ns = uv_hrtime() + SECOND_MS * NS_PER_MS;
@@ -171,7 +170,7 @@ bool webhook_open(struct webhook *webhook, struct archiver *archiver, const char
     *webhook = (struct webhook){archiver, .secret_path = secret_path};
     const char *problem = poster_open(&webhook->poster, url, TIMEOUT_MS, NULL);
     problem = problem ? arena_printf(&arena, "--webhook-url: %s", problem)
-                      : read_secrets(webhook, &arena);
+                      : webhook_read_secrets(&arena, secret_path, &webhook->secrets);
     ArchiveIndex *index;
     /* A first receiver gets what happens from now on. */
     if (!problem && !archive_read_index(&archiver->archive, &arena, &index) && !index->delivered_id)

@@ -27,6 +27,10 @@ struct webhook {
     struct webhook_status status;
 };
 
+/* Replaces `out` by each secret with its size. Or returns what is wrong, and leaves it as it was.
+ */
+const char *webhook_read_secrets(struct arena *arena, const char *path, struct buffer *out);
+
 /* Before other threads run. Logs why it failed. Either way, call webhook_stop. */
 bool webhook_open(struct webhook *webhook, struct archiver *archiver, const char *url,
                   const char *secret_path);

@@ -3,6 +3,7 @@
 import argparse
 import gzip
 import os
+import struct
 import subprocess
 import sys
 import tempfile
@@ -55,6 +56,30 @@ def grpc_seeds():
     ]
 
 
+def http_seeds():
+    headers = (
+        b"\nAuthorization:Basic azpw\nX-API-Key:k\nX-Forwarded-For:1.2.3.4, 10.0.0.1\nX-Forwarded-Uri:/a/1?key=%6b\n"
+        b"X-Forwarded-Method:OPTIONS\nX-Forwarded-Host:H.:80\nOrigin:https://app.example\nAccess-Control-Request-Method:GET\n"
+        b"X-User:a\nX-Cost:5\nX-A:b\nX-Id:r"
+    )
+    return [path + headers for path in (b"/v1/auth", b"/v1/auth/nginx", b"/v1/auth/logged")] + [
+        b"/v1/end\nRation-Receipt:r" + b"A" * 32 + b"\nRation-Cost:tokens=1",
+        b'/json\n\n{"domain":"d","descriptors":[{"entries":[{"key":"holder","value":"a"}],"hitsAddend":2}]}',
+        b"/ration.v1.RateLimiter/Consume\nContent-Type:application/json\nConnect-Timeout-Ms:9999\n\n" + CALL,
+    ]
+
+
+def client_seeds():
+    decision = field(1, b"\x08\x01" + field(4, field(1, b"n")) + field(5, field(1, b"h")) + field(14, b"r"))
+    replies = (
+        decision * 2,
+        field(2, b"\x08\x01") + b"\x20\x02",
+        decision * 3 + b"\x20\x03",
+        field(3, b"\x10\x02\x18\x08"),
+    )
+    return [b"\x00" + len(each).to_bytes(4) + each for each in replies]
+
+
 def policy_seeds():
     scenarios = [
         each
@@ -93,17 +118,38 @@ SEEDS = {
         b'{"key":{"holder":"a","id":"b","hash":"sha256:%s","attributes":{"a":"b"}}}' % (b"ab" * 32),
     ],
     "grpc": grpc_seeds,
-    "forward_auth": lambda: [
-        b"Authorization:Bearer k\nX-API-Key:k\nX-Forwarded-For:1.2.3.4, 10.0.0.1\nX-Forwarded-Uri:/a/1?x\n"
-        b"X-Forwarded-Method:POST\nX-User:a\nX-Cost:5\nX-A:b\nX-Id:r"
+    "http": http_seeds,
+    "headers": lambda: [
+        b"00-%s-%s-01" % (b"ab" * 16, b"cd" * 8),
+        b"tokens=800, images = 2",
+        b"a%3Bb;key=ci;host=h",
+        b"-;invalid_key",
     ],
+    "secrets": lambda: [b"# c\r\nabc billing the shop\nxyz\n", b"whsec_" + b"QUJD" * 9 + b"QQ==\n"],
+    "variables": lambda: [b"http://c:4318/\na=1, b=x%20y\nservice.name=n\n100"],
+    "receipt": lambda: [
+        b"\x1c"
+        + b"\x01" * 10
+        + b"\x09\x01a\x01o\x83"
+        + b"\x02" * 20
+        + b"\x05\x06\x00\x01\x02\x03\x04\x05\x01s\x01o\x01\x01\x02\x03"
+    ],
+    "valkey_value": lambda: [
+        struct.pack("<d", 5) + (1798761660000).to_bytes(6, "little") + bytes(9) + b"x" * 200
+    ],
+    "backlog": lambda: [bytes([kind]) + b"\x03" * 60 for kind in range(8)],
+    "client": client_seeds,
     "journal": journal_seeds,
     "ring": lambda: [b"\x38\x0f\x01\x00\x10\x07"],
     "trace": lambda: [
         b"".join(
             b'{"at_ms":1798761600000,"%s":%s}\n' % (rpc, CALL)
             for rpc in (b"consume", b"charge", b"refund", b"check")
-        )
+        ),
+        b'{"at_ms":1,"grant":{"holder":"a","limit":"wallet","amount":9,"id":"g"}}\n'
+        b'{"at_ms":2,"consume":{"holder":"a","path":"/a/1","request_id":"r","cost":{"images":5}}}\n'
+        b'{"at_ms":3,"settle":{"receipt":"r","cost":{"images":7},"keep_open":true}}\n'
+        b'{"at_ms":4,"settle":{"receipt":"r","cost":{"images":1}}}\n',
     ],
     "access_log": lambda: [
         b'h:80 192.0.2.1 - al\\x22ice [10/Oct/2027:13:55:36 -0700] "POST /a/\\"b HTTP/1.1" 401 2 "-" "x"',
@@ -133,7 +179,7 @@ def fuzz(build, name, bound):
         for index, seed in enumerate(SEEDS[name]()):
             (corpus / str(index)).write_bytes(seed)
         command = [
-            build / "tests/fuzz",
+            build / ("tests/fuzz_client" if name == "client" else "tests/fuzz"),
             corpus,
             bound,
             "-seed=1",
