@@ -8,6 +8,12 @@
 
 #define BALANCES_AT_ONCE 1000
 
+static uint64_t overage_of(const UsageRow *row, const struct total *total)
+{
+    uint64_t uncovered = row->used - MIN(row->used, row->prepaid + row->included);
+    return row->unlimited ? 0 : MIN(uncovered, (uint64_t)MAX(total->beyond, 0));
+}
+
 UsageRow *report_total(const struct report *report, struct text subject_bytes,
                        const struct total *total)
 {
@@ -26,6 +32,7 @@ UsageRow *report_total(const struct report *report, struct text subject_bytes,
         .ended = total->has_ended,
         .unlimited = total->is_unlimited,
     };
+    row->overage = overage_of(row, total);
     for (size_t i = 0; i < subject.count; i++)
         PAIR_ADD(report->arena, row, per, DESCRIPTOR_OF(usage_row__per_entry),
                  subject.values[i].name, subject.values[i].value);
@@ -41,6 +48,7 @@ static void add_total(const struct report *report, const struct ledger_query *qu
         return;
     UsageRow *shown = report_total(report, from_wire(row->subject), total);
     shown->included -= MIN(shown->included, *counted);
+    shown->overage = overage_of(shown, total);
     *counted += shown->used - MIN(shown->used, shown->prepaid);
     *ARENA_PUSH(report->arena, page->rows, page->n_rows) = shown;
 }
@@ -55,6 +63,7 @@ static void add_row(const struct report *report, const struct ledger_query *quer
                   &(struct total){{row->from_ms, ended->to_ms},
                                   .used = (int64_t)ended->used,
                                   .prepaid = (int64_t)ended->prepaid,
+                                  .beyond = (int64_t)ended->beyond,
                                   .included = ended->included,
                                   .is_unlimited = ended->unlimited,
                                   .has_ended = true},

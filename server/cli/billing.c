@@ -137,7 +137,7 @@ static void write_csv_row(struct report *report, struct arena *arena, const Usag
                   timestamp_format(arena, row->to_ms).data, row->used, row->prepaid);
     if (!row->unlimited)
         buffer_add_number(out, row->included);
-    buffer_printf(out, ",%lu,%s,", usage_row_overage(row), row->ended ? "true" : "false");
+    buffer_printf(out, ",%lu,%s,", row->overage, row->ended ? "true" : "false");
     escape_csv(out, describe_per(arena, report, row));
     buffer_add_char(out, '\n');
 }
@@ -152,7 +152,7 @@ static void add_table_row(struct report *report, struct arena *arena, const Usag
     columns_number(columns, row->prepaid);
     columns_text(columns, row->unlimited ? TEXT("unlimited")
                                          : text_of(arena_printf(arena, "%lu", row->included)));
-    columns_number(columns, usage_row_overage(row));
+    columns_number(columns, row->overage);
     columns_text(columns, row->ended ? TEXT("yes") : TEXT("no"));
     columns_end_row(columns);
 }
@@ -242,8 +242,8 @@ const struct command billing_commands[] = {
      1,
      1,
      "List a recorded limit's totals, for invoices",
-     "A row is one counter in one window. Its overage is what was neither included nor "
-     "prepaid.\nWith --json, one a line.\n\n"
+     "A row is one counter in one window. Its overage is what `overage: allow` let past "
+     "the quota.\nWith --json, one a line.\n\n"
      "Example:\n  ration report tokens --since 2027-01-01 --ended --csv",
      {account_flags, report_flags, remote_flags},
      run_report},

@@ -1,11 +1,13 @@
 #include "cli/reports.h"
 
 #include "base/bounds.h"
+#include "base/memory.h"
 #include "base/timestamp.h"
 #include "cli/times.h"
 #include "command/columns.h"
 #include "decide/settlement.h"
 #include "limit/algorithm.h"
+#include "policy/limit.h"
 
 #include <stdio.h>
 
@@ -162,6 +164,8 @@ static void print_periods(struct arena *arena, Budget *const *budgets, size_t co
                                                      .to_ms = budget->to_ms,
                                                      .used = budget->used,
                                                      .included = budget->state->limit};
+        if (!budget->recorded && text_is(from_wire(budget->overage), OVERAGE_ALLOW))
+            row.overage = row.used - MIN(row.used, row.included);
         columns_text(&columns, from_wire(budget->limit));
         columns_text(&columns, from_wire(budget->counter));
         columns_text(&columns, local_time(arena, row.from_ms, false));
@@ -169,7 +173,7 @@ static void print_periods(struct arena *arena, Budget *const *budgets, size_t co
         columns_text(&columns, row.unlimited ? TEXT("unlimited")
                                              : text_of(arena_printf(arena, "%lu", row.included)));
         columns_number(&columns, row.used);
-        columns_number(&columns, usage_row_overage(&row));
+        columns_number(&columns, row.overage);
         columns_text(&columns, budget->recorded ? text_of(arena_printf(arena, "%lu", row.prepaid))
                                                 : TEXT(""));
         columns_text(&columns, row.unlimited ? TEXT("")
@@ -180,12 +184,6 @@ static void print_periods(struct arena *arena, Budget *const *budgets, size_t co
         return;
     putchar('\n');
     columns_print(&columns);
-}
-
-uint64_t usage_row_overage(const UsageRow *row)
-{
-    uint64_t covered = row->included + row->prepaid;
-    return row->unlimited || row->used < covered ? 0 : row->used - covered;
 }
 
 static void print_budgets(struct arena *arena, Budget *const *budgets, size_t count,

@@ -14,6 +14,3 @@ extern const struct presenter activity_report;
 extern const struct presenter refusal_report;
 extern const struct presenter top_report;
 extern const struct presenter diff_report;
-
-/* What is neither included nor prepaid, and so is left to bill. */
-uint64_t usage_row_overage(const UsageRow *row);

@@ -49,12 +49,34 @@ void recording_announce(const struct posting *posting, const struct cell *cell)
     }
 }
 
-static void add_use(struct total *total, const struct match *match, uint64_t cost, uint64_t paid)
+/* For a cost that its counter has been charged. In doubt the count is not the true one, so all may
+ * be beyond; a report shows no more than the total exceeds its quota by. */
+static uint64_t part_beyond(const struct posting *posting, const struct match *match, uint64_t cost)
+{
+    if (match->meter->overage != OVERAGE_ALLOWED || match->rate.is_unlimited)
+        return 0;
+    if (posting->transaction->doubt.cause)
+        return cost;
+    return MIN(cost, match->budget.used - MIN(match->budget.used, match->rate.count));
+}
+
+static void add_use(const struct posting *posting, struct total *total, const struct match *match,
+                    uint64_t cost, uint64_t paid)
 {
     total->used = MIN(total->used + (int64_t)cost, (int64_t)MAX_USED);
     total->prepaid = MIN(total->prepaid + (int64_t)paid, (int64_t)MAX_USED);
+    total->beyond =
+        MIN(total->beyond + (int64_t)part_beyond(posting, match, cost), (int64_t)MAX_USED);
     total->included = match->rate.count;
     total->is_unlimited = match->rate.is_unlimited;
+}
+
+/* Of what no balance paid, as far as there is any. What was beyond the quota goes first. */
+static void take_back(struct total *total, uint64_t amount)
+{
+    int64_t taken = MIN((int64_t)amount, MAX(total->used - total->prepaid, 0));
+    total->used -= taken;
+    total->beyond -= MIN(taken, MAX(total->beyond, 0));
 }
 
 /* Receipts that have lapsed count no more. */
@@ -71,7 +93,7 @@ void recording_charge(const struct posting *posting, struct match *match, uint64
         return;
     struct totals totals = totals_read(posting->arena, meter->totals->state);
     struct total *total = totals_running(&totals, &match->rate, posting->now.wall_ms, false);
-    add_use(total, match, match->cost, meter->paid);
+    add_use(posting, total, match, match->cost, meter->paid);
     if (receipt_ms)
         hold(total, posting->now.wall_ms, receipt_ms);
     meter->recorded_from_ms = total->window.start_ms;
@@ -86,7 +108,7 @@ void recording_refund(const struct posting *posting, const struct match *match,
     struct total *total = totals_at(&totals, charged_at_ms ? MIN(charged_at_ms, wall_ms) : wall_ms);
     if (!total || total_is_over(total, wall_ms) || total->used <= total->prepaid || !match->cost)
         return;
-    total->used -= MIN(total->used - total->prepaid, (int64_t)match->cost);
+    take_back(total, match->cost);
     save(posting, match, &totals);
 }
 
@@ -105,7 +127,7 @@ static void settle_more(const struct posting *posting, const struct match *match
     part->prepaid += paid;
     /* The receipt's N may be out of date. */
     struct total before = *total;
-    add_use(total, match, more, paid);
+    add_use(posting, total, match, more, paid);
     if (!total->is_new) {
         total->included = before.included;
         total->is_unlimited = before.is_unlimited;
@@ -128,9 +150,8 @@ static void settle_less(const struct totals *totals, struct recorded_parts *part
         struct total *total = totals_at(totals, part->from_ms);
         if (!total)
             continue;
-        /* A Refund may have taken it already. */
-        total->used -=
-            (int64_t)own_repaid + MIN((int64_t)own_rest, MAX(total->used - total->prepaid, 0));
+        take_back(total, own_rest); /* a Refund may have taken it already */
+        total->used -= (int64_t)own_repaid;
         total->prepaid -= (int64_t)own_repaid;
     }
 }

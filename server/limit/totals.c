@@ -5,7 +5,7 @@
 
 #include <assert.h>
 
-#define VARINTS_PER_TOTAL 8UL
+#define VARINTS_PER_TOTAL 9UL
 #define HAS_ENDED 1U
 #define IS_UNLIMITED 2U
 #define FLAG_BITS 2
@@ -17,7 +17,8 @@ static bool take_total(struct text *rest, struct total *total)
     if (!take_varint64(rest, &total->window.start_ms) || !take_varint64(rest, &length_ms) ||
         !take_varint64(rest, &total->opened_ms) || !take_varint64(rest, &flags) ||
         !take_signed(rest, &total->used) || !take_signed(rest, &total->prepaid) ||
-        !take_signed(rest, &total->open_receipts) || !take_varint64(rest, &total->open_until_ms))
+        !take_signed(rest, &total->beyond) || !take_signed(rest, &total->open_receipts) ||
+        !take_varint64(rest, &total->open_until_ms))
         return false;
     total->window.end_ms = total->window.start_ms + length_ms;
     total->included = flags >> FLAG_BITS;
@@ -60,6 +61,7 @@ struct edit totals_write(struct arena *arena, const struct totals *totals)
                                   (total->is_unlimited ? IS_UNLIMITED : 0));
         out = put_signed(out, total->used);
         out = put_signed(out, total->prepaid);
+        out = put_signed(out, total->beyond);
         out = put_signed(out, total->open_receipts);
         out = put_varint(out, total->open_receipts ? total->open_until_ms : 0);
     }
@@ -137,7 +139,8 @@ static void merge_total(struct totals *totals, const struct total *old, const st
     old = old ? old : &none;
     fresh = fresh ? fresh : &none;
     if (!is_first && fresh->used == old->used && fresh->prepaid == old->prepaid &&
-        fresh->open_receipts == old->open_receipts && fresh->open_until_ms <= old->open_until_ms)
+        fresh->beyond == old->beyond && fresh->open_receipts == old->open_receipts &&
+        fresh->open_until_ms <= old->open_until_ms)
         return;
     struct total *total = find_unended(totals, known->window.start_ms);
     /* If its own has ended, a late charge gets a further one for the same window. */
@@ -145,6 +148,7 @@ static void merge_total(struct totals *totals, const struct total *old, const st
         total = add(totals, known->window, is_first ? known->opened_ms : wall_ms);
     total->used += fresh->used - old->used;
     total->prepaid += fresh->prepaid - old->prepaid;
+    total->beyond += fresh->beyond - old->beyond;
     total->open_receipts += fresh->open_receipts - old->open_receipts;
     total->open_until_ms = MAX(total->open_until_ms, known->open_until_ms);
     if (total->is_new || fresh->used > old->used) {

@@ -545,6 +545,36 @@ def test_usage_shows_no_overage_that_the_report_lacks(serve):
     assert [included(rate) for rate in (100, 600, 2000)] == [900, 600, 2000]
 
 
+def test_only_what_was_let_past_a_quota_is_overage(serve):
+    server = serve(POLICY)
+
+    def overage(org):
+        return sum(row["overage"] for row in rows(server, org=org))
+
+    def set_quota(org, rate, overage):
+        server.admin("SetOrg", name=org, limits={"tokens": {"rate": f"{rate}/month", "overage": overage}})
+
+    set_quota("downgraded", 900, "allow")
+    spend(server, "downgraded", 500)
+    set_quota("downgraded", 100, "allow")
+    spend(server, "downgraded", 7)
+    assert overage("downgraded") == 7
+
+    set_quota("reset", 100, "refuse")
+    spend(server, "reset", 100)
+    server.admin("Reset", caller={"org": "reset"})
+    settle(server, spend(server, "reset", 90)["receipt"], 130)
+    assert overage("reset") == 0
+
+    settle(server, spend(server, "billed", 280)["receipt"], 350)
+    settle(server, spend(server, "billed", 40)["receipt"], 30)
+    spend(server, "billed", 5, "Refund")
+    assert overage("billed") == 75
+    set_quota("billed", 360, "allow")
+    spend(server, "billed", 1)
+    assert overage("billed") == 16
+
+
 def test_a_grant_says_when_no_record_has_its_name(serve):
     server = serve(POLICY)
     said = [server.cli("grant", "wallet", 5, "--org", org, "--id", "a").stderr for org in ("pays", "payz")]

@@ -115,6 +115,13 @@ function resettable(view, budget) {
   return resetButton(view, { ...budget, caller: values });
 }
 
+/** @param {FoundBudget} budget */
+function unrecorded({ fromMs, toMs, used, state, overage }) {
+  const included = state?.limit ?? 0;
+  const beyond = overage === "allow" ? Math.max(used - included, 0) : 0;
+  return { fromMs, toMs, used, prepaid: 0, included, unlimited: false, overage: beyond };
+}
+
 /** @param {View} view @param {FoundBudget[]} budgets */
 function periodCard(view, budgets) {
   const billed = budgets.filter(
@@ -122,7 +129,7 @@ function periodCard(view, budgets) {
   );
   const periods = billed.map((budget) => ({
     budget,
-    ...(budget.recorded ?? { ...budget, prepaid: 0, included: budget.state?.limit ?? 0, unlimited: false }),
+    ...(budget.recorded ?? unrecorded(budget)),
   }));
   return (
     periods.length > 0 &&
@@ -135,7 +142,7 @@ function periodCard(view, budgets) {
         Included: ({ included, unlimited }) => (unlimited ? "unlimited" : included),
         Used: ({ used }) => used,
         "From credit": ({ budget, prepaid }) => budget.recorded && prepaid,
-        Overage: ({ used, prepaid, included, unlimited }) => (unlimited ? 0 : Math.max(used - prepaid - included, 0)),
+        Overage: ({ overage }) => overage,
         "Past the quota": ({ budget: { overage }, unlimited }) =>
           !unlimited &&
           (overage === "allow" ? "allowed" : overage ? ["paid from ", link("limit", overage)] : "refused"),

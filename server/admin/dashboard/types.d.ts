@@ -116,7 +116,15 @@ interface Budget {
   toMs: number;
   overage?: string;
   balance?: number;
-  recorded?: { fromMs: number; toMs: number; used: number; prepaid: number; included: number; unlimited: boolean };
+  recorded?: {
+    fromMs: number;
+    toMs: number;
+    used: number;
+    prepaid: number;
+    included: number;
+    overage: number;
+    unlimited: boolean;
+  };
   bannedUntilMs: number;
 }
 
