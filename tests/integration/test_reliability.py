@@ -165,44 +165,62 @@ def slowest_commit_ns(log, cut_ns):
     return max(slowest_ns, cut_ns - (began_ns or cut_ns))  # one may be under way at the cut
 
 
+def cut_power(server, folder, chance, ring_fate):
+    """Amid traffic, and starts it again. Gives the least and the most calls of a holder that may count."""
+    server.stop()
+    base, ring, log_path = (server.data / "data.mdb").read_bytes(), server.data / "ring", folder / "writes"
+    log_path.unlink(missing_ok=True)
+    server.environment = with_faults(folder) | {"FAULT_LOG": str(log_path)}
+    traffic = Traffic(server.start())
+    eventually(traffic.answered)
+    stale_ring = ring.read_bytes()
+    time.sleep(chance.uniform(0.3, 0.6))
+    cut_ns = time.monotonic_ns()
+    server.kill()
+    traffic.join()
+
+    log = log_path.read_bytes()
+    (server.data / "data.mdb").write_bytes(image_after_power_cut(base, log, cut_ns, chance))
+    last_ring = ring.read_bytes()
+    sectors = (
+        (stale_ring, last_ring)[chance.random() < 0.5][at : at + 512] for at in range(0, len(last_ring), 512)
+    )
+    ring.write_bytes(
+        {"dropped": bytes(len(last_ring)), "stale": stale_ring}.get(ring_fate) or b"".join(sectors)
+    )
+    server.environment = {}
+    server.start()
+    # The promise holds while the disk keeps up, so a slow commit of this machine's is excused.
+    window_ns = max(100_000_000, 40_000_000 + 2 * slowest_commit_ns(log, cut_ns))
+    return traffic.answered(cut_ns - window_ns), traffic.sent
+
+
 @pytest.mark.parametrize("ring_fate", ["dropped", "stale", "torn"])
 def test_a_power_cut_corrupts_nothing_and_forgets_at_most_100_ms(prepare, tmp_path, long, ring_fate):
     chance = random.Random(ring_fate)
-    for turn in range(20 if long else 2):
+    for _ in range(20 if long else 2):
         server = prepare(ALL_ALGORITHMS, build=RELEASE).start()
-        server.stop()
-        base, ring, log_path = (
-            (server.data / "data.mdb").read_bytes(),
-            server.data / "ring",
-            tmp_path / f"writes{turn}",
-        )
-        server.environment = with_faults(tmp_path) | {"FAULT_LOG": str(log_path)}
-        traffic = Traffic(server.start())
-        eventually(traffic.answered)
-        stale_ring = ring.read_bytes()
-        time.sleep(chance.uniform(0.3, 0.6))
-        cut_ns = time.monotonic_ns()
-        server.kill()
-        traffic.join()
-
-        log = log_path.read_bytes()
-        (server.data / "data.mdb").write_bytes(image_after_power_cut(base, log, cut_ns, chance))
-        last_ring = ring.read_bytes()
-        sectors = (
-            (stale_ring, last_ring)[chance.random() < 0.5][at : at + 512]
-            for at in range(0, len(last_ring), 512)
-        )
-        ring.write_bytes(
-            {"dropped": bytes(len(last_ring)), "stale": stale_ring}.get(ring_fate) or b"".join(sectors)
-        )
-        server.environment = {}
-        server.start()
-        # The promise holds while the disk keeps up, so a slow commit of this machine's is excused.
-        window_ns = max(100_000_000, 40_000_000 + 2 * slowest_commit_ns(log, cut_ns))
+        least, most = cut_power(server, tmp_path, chance, ring_fate)
         for holder in HOLDERS:
-            assert traffic.answered(cut_ns - window_ns) <= used(server, holder) <= traffic.sent
+            assert least <= used(server, holder) <= most
         server.stop()
         shutil.rmtree(server.data)
+
+
+@pytest.mark.parametrize("ring_fate", ["dropped", "stale", "torn"])
+def test_a_power_cut_keeps_a_balance_and_its_total_in_step(serve, tmp_path, ring_fate):
+    policy = "limits: {quota: {rate: 50/year, overage: wallet, record: true}, wallet: {algorithm: prepaid}}"
+    server = serve(policy, build=RELEASE)
+    for holder in HOLDERS:
+        server.admin("Grant", holder=holder, limit="wallet", amount=SIZE, id="first")
+        server.consume(holder=holder, cost={"requests": 51})
+    assert len(server.admin("ListUsage")["rows"]) == len(HOLDERS)
+    least, most = cut_power(server, tmp_path, random.Random(ring_fate), ring_fate)
+    for holder in HOLDERS:
+        (row,) = server.admin("ListUsage", holder=holder)["rows"]
+        (wallet,) = server.admin("GetUsage", caller={"holder": holder}, limit="wallet")["budgets"]
+        assert least <= row["used"] - 51 <= most
+        assert row["used"] - 50 == row["prepaid"] == SIZE - wallet["balance"]
 
 
 @pytest.mark.parametrize("way", ["ration backup", "a copy of the file"])
