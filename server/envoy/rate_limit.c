@@ -62,6 +62,18 @@ static void read_headers(struct arena *arena, struct text lines, struct headers 
     }
 }
 
+static bool set_number(const ProtobufCFieldDescriptor *field, struct text value, void *member)
+{
+    if (field->type == PROTOBUF_C_TYPE_UINT64)
+        return text_to_number(value, member);
+    uint64_t number;
+    if (field->type != PROTOBUF_C_TYPE_UINT32 || !text_to_number(value, &number) ||
+        number > UINT32_MAX)
+        return false;
+    *(uint32_t *)member = (uint32_t)number;
+    return true;
+}
+
 static const char *read_entry(struct asking *asking, struct text key, struct text value, Call *call)
 {
     struct arena *arena = &asking->rpc->arena;
@@ -86,9 +98,9 @@ static const char *read_entry(struct asking *asking, struct text key, struct tex
     } else if (field->type == PROTOBUF_C_TYPE_BOOL) {
         *(protobuf_c_boolean *)member |=
             value.size && !text_equal_folded(value, TEXT("false")) && !text_is(value, "0");
-    } else if (field->type == PROTOBUF_C_TYPE_UINT64) {
-        if (!text_to_number(value, member))
-            return arena_printf(arena, "%s: not a whole number", field->name);
+    } else if (field->type != PROTOBUF_C_TYPE_BYTES) {
+        if (!set_number(field, value, member))
+            return arena_printf(arena, "%s: not a whole number that fits it", field->name);
     } else if (value.size) {
         ProtobufCBinaryData *text = member;
         if (text->len && !text_equal(from_wire(*text), value))

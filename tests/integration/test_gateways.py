@@ -9,7 +9,7 @@ import pytest
 from envoy.service.auth.v3 import external_auth_pb2
 from envoy.service.ratelimit.v3 import rls_pb2
 from gateways import GOOD, POLICY, SNIPPETS
-from harness import eventually, pause, remaining, request
+from harness import eventually, message_class, pause, remaining, request
 from valkey import Valkey
 from wire import Wire, frame
 
@@ -258,6 +258,24 @@ def test_envoys_descriptors_merge_into_one_call(serve):
         assert ask(plain, descriptor(2), hits=3)[1][1] == (1, 4)
         assert ask(descriptor(0, holder="d"), descriptor(-1, unit="tokens"))[1][1] == (1, 4)
         assert ask(descriptor(api_key="wrong"), descriptor(-1, unit="tokens"))[1][0] == 2
+
+
+def test_an_entry_can_set_each_field_of_a_call_whatever_its_type(serve):
+    server = serve("limits: {api: 9/hour}")
+    with Wire(server.grpc) as wire:
+
+        def ask(**entries):
+            message = rls_pb2.RateLimitRequest(descriptors=[descriptor(**entries)]).SerializeToString()
+            return rls_pb2.RateLimitResponse.FromString(wire.call(frame(message), RLS)[1][5:]).overall_code
+
+        for _ in range(2):
+            assert ask(holder="a", idempotency_key="once", retry_within_ms="50000") == 1
+        assert server.left("a") == 8
+        assert server.metrics()['memory_used_bytes{class="brief_answer"}'] > 0
+        for wrong in "soon", str(2**32):
+            assert ask(holder="a", retry_within_ms=wrong) == 2
+        for field in message_class("Call").DESCRIPTOR.fields:
+            assert ask(**{"holder": "b", field.name: "1"}) in (1, 2)
 
 
 def test_envoys_methods_take_no_json(serve):
