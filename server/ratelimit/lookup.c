@@ -67,7 +67,7 @@ void descriptor_look_up(struct arena *arena, const struct domain *domain,
         buffer_add_sized(&subject, key);
         buffer_add_sized(&subject, value);
         descriptor_name_add(&name, key, value,
-                            node && key.size == node->key.size ? node->hides_values && !is_shared
+                            node && text_equal(key, node->key) ? node->hides_values && !is_shared
                                                                : key_names_secret(key));
         if ((!node || rule_node_is_open(node)) && !open_count++) {
             owner_bytes = name.size;

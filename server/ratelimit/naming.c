@@ -31,6 +31,14 @@ static void add_printable(struct buffer *out, struct text text)
         buffer_add_string(out, "...");
 }
 
+/* As a path or a URL may, whose query may hold a key. */
+static bool has_query(struct text value)
+{
+    struct text rest = value;
+    bool is_url = text_take_while(&rest, LETTERS).size && text_take_prefix(&rest, "://");
+    return text_has(value, '?') && (is_url || value.data[0] == '/');
+}
+
 static void add_value(struct buffer *out, struct text value, bool is_secret)
 {
     /* What is this short is a word, such as a plan's name. */
@@ -43,7 +51,7 @@ static void add_value(struct buffer *out, struct text value, bool is_secret)
         buffer_add_string(out, "sha256:");
         for (size_t i = 0; i < 2UL * SHOWN_HASH_BYTES; i++)
             buffer_add_char(out, (DIGITS "abcdef")[hash[i / 2] >> (i % 2 ? 0 : 4) & 15]);
-    } else if (value.size && value.data[0] == '/' && text_has(value, '?')) {
+    } else if (has_query(value)) {
         add_printable(out, text_take_until(&rest, '?'));
         buffer_add_string(out, "?...");
     } else {

@@ -301,11 +301,13 @@ def test_top_and_metrics_name_what_is_throttled_but_no_secret(start):
     for descriptor in ["user=a"] * 5 + ["api_key=sk_live_123456789"] * 2 + ["remote_address=192.0.2.7"] * 2:
         ask(server, descriptor)
     ask(server, ("tenant=t path=/a?token=sk_live_1", {"hitsAddend": 4}))
+    ask(server, ("tenant=t path=https://shop.example/b?token=sk_live_1", {"hitsAddend": 4}))
     top = server.cli("top").stdout
     for name in (
         "d: user=a",
         f"d: api_key={key_hash('sk_live_123456789')[:19]}",
         "d: tenant=t path=/a?...",
+        "d: tenant=t path=https://shop.example/b?...",
         "d.user",
     ):
         assert name in top
