@@ -202,7 +202,8 @@ static struct receipt_meter *keep_meter(struct arena *arena, const struct match 
                                    .paid = meter->paid};
     if (match->limit->pays_only_overage)
         kept->overage = OVERAGE_PREPAID;
-    if (meter->totals || meter->notice || match->limit->algorithm == &prepaid)
+    /* Without a subject, a Settle tells no thresholds, as is right for a shared budget. */
+    if (meter->totals || (meter->notice && !match->sharing) || match->limit->algorithm == &prepaid)
         kept->subject = meter_subject(match);
     if (match->limit->thresholds.count && match->limit->scope == SCOPE_HOLDER)
         kept->org = meter->org;

@@ -159,6 +159,22 @@ def test_moving_between_a_shared_budget_and_ones_own_never_gives_more_than_the_l
     assert "sharedBy" not in server.admin("GetUsage", caller=call, limit="item")["budgets"][0]
 
 
+@pytest.mark.one_store
+def test_a_settle_on_a_shared_budget_tells_no_threshold(serve):
+    policy = POLICY + (
+        "  told: {rate: 100/month, unit: tokens, per: [holder, path.id], routes: [/told/:id],"
+        " settle_within: 1h, notify: [50%]}"
+    )
+    server = serve(policy, "--max-memory", "1MiB", build=RELEASE)
+    flood(server, WALKER | WALKS["item"], 20_000)
+    for caller in WALKER, {"holder": "other"}:
+        receipt = server.consume(**caller, path="/told/1")["receipt"]
+        assert server.call("Settle", receipt=receipt, cost={"tokens": 60})["result"] == "SETTLED"
+    assert remaining(server.call("Check", **WALKER, path="/told/2")) == {"told": 40}
+    events = eventually(lambda: server.admin("ListEvents").get("events"))
+    assert [each["holder"] for each in events] == ["other"]
+
+
 CREDIT = "limits: {api: {rate: 1/3000d, burst: 1000000000}}"
 
 
