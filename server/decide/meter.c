@@ -23,8 +23,9 @@ void meter_attach(const struct decision *decision, struct match *match)
     match->meter = arena_alloc(decision->arena, sizeof *match->meter);
     *match->meter = (struct meter){decision, .org = limit->scope <= SCOPE_ORG ? decision->caller.org
                                                                               : TEXT("")};
-    /* A stored override may have been written under a newer policy. */
-    if (payer && payer->pays_only_overage) {
+    /* A stored override may have been written under another policy. */
+    if (payer && payer->pays_only_overage && !limit->is_shadow &&
+        text_equal(payer->unit, limit->unit)) {
         match->meter->overage = OVERAGE_PREPAID;
         match->meter->payer_identity = payer->identity;
     } else if (text_is(overage, OVERAGE_ALLOW)) {

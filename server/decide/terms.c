@@ -1,6 +1,5 @@
 #include "decide/terms.h"
 
-#include "base/memory.h"
 #include "base/timestamp.h"
 
 /* Billing systems report a renewal late, and without the gate nobody asked for strictness. */
@@ -99,19 +98,28 @@ void terms_find(struct terms *terms, const Call *call, const struct policy *poli
         terms->gate_outcome = OUTCOME(SUBSCRIPTION_REQUIRED);
 }
 
-/* A stored one may still have the name that its limit had. */
-static const struct override *own_override(struct layers record, const struct limit *limit,
-                                           uint64_t wall_ms, bool *is_stored)
+static const struct override *stored_override(const struct account *account, enum account_kind kind,
+                                              const struct limit *limit, uint64_t wall_ms)
 {
-    if (!record.stored && !record.file)
-        return NULL;
-    const struct override *override = layers_find_override(record, limit->name, wall_ms, is_stored);
-    if ((override && *is_stored) || limit->stored_name.data == limit->name.data || !record.stored)
-        return override;
-    const struct override *older =
-        overrides_find(&record.stored->overrides, limit->stored_name, wall_ms);
-    *is_stored = older;
-    return older ? older : override;
+    const struct override *override = overrides_find(&account->overrides, limit->name, wall_ms);
+    /* It may still have the name that its limit had. */
+    if (!override && limit->stored_name.data != limit->name.data)
+        override = overrides_find(&account->overrides, limit->stored_name, wall_ms);
+    /* Another server may have written it, under a policy in which the limit is of another kind. */
+    return override && !limit_check_override(limit, override, kind) ? override : NULL;
+}
+
+static const struct override *own_override(const struct terms *terms, enum account_kind kind,
+                                           const struct limit *limit, uint64_t wall_ms,
+                                           bool *is_stored)
+{
+    const struct layers *record = kind == ACCOUNT_HOLDER ? &terms->holder : &terms->org;
+    const struct override *override =
+        record->stored ? stored_override(record->stored, kind, limit, wall_ms) : NULL;
+    *is_stored = override;
+    return override || !record->file
+               ? override
+               : overrides_find(&record->file->overrides, limit->name, wall_ms);
 }
 
 static const struct override *plans_override(const struct numbers *numbers,
@@ -132,13 +140,12 @@ void terms_numbers(const struct terms *terms, const struct limit *limit, uint64_
     numbers->plan = limit->scope == SCOPE_HOLDER ? terms->own
                     : limit->scope == SCOPE_ORG  ? terms->of_org
                                                  : (struct chosen_plan){0};
-    /* Loading has made sure that none of them overrides a limit that is wider than itself. */
     numbers->source = SOURCE_HOLDER;
     const struct override *override =
-        own_override(terms->holder, limit, wall_ms, &numbers->is_stored);
+        own_override(terms, ACCOUNT_HOLDER, limit, wall_ms, &numbers->is_stored);
     if (!override || !override_has_rate(override)) {
         numbers->source = SOURCE_ORG;
-        override = own_override(terms->org, limit, wall_ms, &numbers->is_stored);
+        override = own_override(terms, ACCOUNT_ORG, limit, wall_ms, &numbers->is_stored);
     }
     if (!override || !override_has_rate(override)) {
         override = plans_override(numbers, limit, wall_ms);
@@ -158,9 +165,8 @@ void terms_numbers(const struct terms *terms, const struct limit *limit, uint64_
 struct text terms_overage(const struct terms *terms, const struct limit *limit,
                           const struct numbers *numbers, uint64_t wall_ms)
 {
-    const struct layers records[] = {terms->holder, terms->org};
-    for (size_t i = 0; i < COUNT_OF(records); i++) {
-        const struct override *override = own_override(records[i], limit, wall_ms, &(bool){0});
+    for (enum account_kind kind = 0; kind < ACCOUNT_KINDS; kind++) {
+        const struct override *override = own_override(terms, kind, limit, wall_ms, &(bool){0});
         /* Nobody would pay the bill. */
         if (override && override->overage.size &&
             !(numbers->plan.source == SOURCE_LAPSE && text_is(override->overage, OVERAGE_ALLOW)))

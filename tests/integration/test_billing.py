@@ -310,6 +310,28 @@ def test_charges_to_balances_that_nobody_granted_cannot_fill_the_memory(serve):
 
 
 @pytest.mark.one_store
+@pytest.mark.parametrize(
+    "old, new, override",
+    [
+        ("rate: 2/month", "concurrent: 2", {"rate": "5 concurrent"}),
+        ("concurrent: 2", "rate: 2/month", {"rate": "5/month"}),
+        ("rate: 2/month, per: global", "rate: 2/month", {"rate": "5/month"}),
+        ("rate: 2/month, shadow: true", "rate: 2/month", {"overage": "wallet"}),
+        ("rate: 2/month, unit: tokens", "rate: 2/month", {"overage": "wallet"}),
+    ],
+)
+def test_a_replica_ignores_an_override_that_fits_only_anothers_policy(
+    serve, stack, tmp_path, old, new, override
+):
+    policy = "limits: {api: {%s}, wallet: {algorithm: prepaid}, other: {rate: 9/month, overage: wallet, routes: [/x]}}"
+    valkey = Valkey(stack, tmp_path).start()
+    behind, ahead = (serve(policy % each, "--valkey", valkey.url) for each in (old, new))
+    ahead.admin("SetHolder", name="a", limits={"api": override})
+    eventually(lambda: behind.try_admin("GetHolder", name="a").status == 200)
+    assert remaining(behind.consume(holder="a", cost={"requests": 1, "tokens": 1})) == {"api": 1}
+
+
+@pytest.mark.one_store
 @pytest.mark.parametrize("kind", [Valkey, Cluster])
 def test_racing_replicas_spend_exactly_a_grant_that_has_just_been_made(serve, stack, tmp_path, kind):
     fleet = start_fleet(serve, kind(stack, tmp_path).start(), POLICY, build=RELEASE)
