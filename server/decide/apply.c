@@ -142,7 +142,8 @@ static Outcome outcome_of(const struct decision *decision)
     if (decision->refuser)
         return by_verdict[decision->refuser->verdict];
     if (!decision_traits(decision)->may_refuse)
-        return OUTCOME(ALLOWED);
+        return balances_have_room(decision->matches, decision->match_count) ? OUTCOME(ALLOWED)
+                                                                            : OUTCOME(UNAVAILABLE);
     if (!decision->is_let_in)
         return OUTCOME(UNAUTHENTICATED);
     for (size_t i = 0; decision->transaction.doubt.refuses && i < decision->match_count; i++)

@@ -28,6 +28,21 @@ void balance_make_cell(const struct decision *decision, struct match *match, str
     bool is_orgs = match->limit->scope == SCOPE_ORG && caller->org.size;
     make_cell(decision->decider, match, is_orgs ? ACCOUNT_ORG : ACCOUNT_HOLDER,
               is_orgs ? caller->org : caller->holder, cell);
+    /* Grants bound the number of balances, except for those that a Charge overdraws from nothing.
+     */
+    struct store *store = decision->decider->session->store;
+    match->meter->may_not_open = decision->action == ACTION_CHARGE &&
+                                 !match->meter->credit.grant_count &&
+                                 store->methods->sharing(store, &cell->label);
+}
+
+bool balances_have_room(const struct match *matches, size_t count)
+{
+    for (const struct match *match = matches; match < matches + count; match++)
+        if (match->meter && match->meter->may_not_open && match->cost &&
+            !match->cell->state.bytes.size)
+            return false;
+    return true;
 }
 
 static uint64_t available(const struct match *match)

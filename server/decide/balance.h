@@ -19,6 +19,8 @@ void balance_finish(const struct posting *posting, struct match *match);
 void overages_split(struct match *matches, size_t count, unsigned factor);
 /* After that: refuses where a window and its balance together have too little. */
 void overages_judge(struct match *matches, size_t count);
+/* Likewise, since only then is it known which balances a Charge would overdraw. */
+bool balances_have_room(const struct match *matches, size_t count);
 
 /* Copies the directory's grants into one balance's cell. */
 struct balance_update {

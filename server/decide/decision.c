@@ -126,33 +126,27 @@ static void finish(struct transaction *transaction)
         note_failure(decision, transaction->failure);
     else if (!decision->is_repeat && is_unprotected(decision))
         note_failure(decision, "there is no room to remember its idempotency key; try again");
+    else if (decision->action == ACTION_CHARGE && !decision->failure &&
+             decision->reply.outcome == OUTCOME(UNAVAILABLE))
+        note_failure(decision, NO_ROOM_TO_RECORD); /* for a balance */
     /* Rendering is left until the store holds no locks. */
     if (!decision->is_rendered)
         response_render(decision);
     decision->done(decision);
 }
 
-static bool has_room_for(struct store_session *session, const struct cell *cell)
-{
-    const struct store_methods *store = session->store->methods;
-    return !store->sharing(session->store, &cell->label) || store->knows(session, cell);
-}
-
-/* A total or a balance is exact, so it cannot be shared as a budget can. Grants bound the number of
- * balances, except for those that a Charge overdraws from nothing. */
+/* A total is exact, so it cannot be shared as a budget can. */
 static bool has_room_to_record(const struct decision *decision)
 {
     struct store_session *session = decision->decider->session;
-    if (!decision_traits(decision)->writes || decision_traits(decision)->gives_back)
+    const struct store_methods *store = session->store->methods;
+    if (!session->memory.is_high || !decision_traits(decision)->writes ||
+        decision_traits(decision)->gives_back)
         return true;
     for (size_t i = 0; i < decision->match_count + decision->unlimited_count; i++) {
-        const struct match *match = &decision->matches[i];
-        if (match->meter && match->meter->totals && session->memory.is_high &&
-            !has_room_for(session, match->meter->totals))
-            return false;
-        if (match->meter && match->limit->algorithm == &prepaid &&
-            decision_traits(decision)->is_correction && match->cost &&
-            !match->meter->credit.grant_count && !has_room_for(session, match->cells))
+        const struct meter *meter = decision->matches[i].meter;
+        if (meter && meter->totals && store->sharing(session->store, &meter->totals->label) &&
+            !store->knows(session, meter->totals))
             return false;
     }
     return true;

@@ -22,6 +22,7 @@ struct meter {
     struct match *payer;  /* its prepaid limit */
     uint64_t paid;        /* the part of its cost that came from there */
     struct credit credit; /* of a balance, as the directory has it */
+    bool may_not_open;    /* memory is short, so a balance that has no state is to get none */
 
     /* Each may be NULL. */
     struct cell *totals;

@@ -309,6 +309,18 @@ def test_charges_to_balances_that_nobody_granted_cannot_fill_the_memory(serve):
     assert server.call("Charge", holder="made-up-0")["status"] == 200
 
 
+def test_overages_of_balances_that_nobody_granted_cannot_fill_the_memory(serve):
+    policy = "limits: {api: {rate: 1/month, overage: wallet}, wallet: {algorithm: prepaid}}"
+    server = serve(policy, "--max-memory", "1MiB", build=RELEASE)
+    over = {"cost": {"requests": 2}}
+    replies = (server.post("Charge", over | {"holder": f"made-up-{number}"}) for number in range(10_000))
+    assert b"no room to record" in next(each for each in replies if each.status != 200).body
+    assert server.post("Charge", over | {"holder": "new"}).status == 503
+    assert server.left("new") == 1
+    assert remaining(server.call("Charge", holder="new")) == {"api": 0, "wallet": 0}
+    assert server.call("Charge", holder="made-up-0", **over)["status"] == 200
+
+
 @pytest.mark.one_store
 @pytest.mark.parametrize(
     "old, new, override",
