@@ -23,7 +23,7 @@ struct periodic {
 
 /* Logs why it failed. */
 bool periodic_start(struct periodic *periodic, const char *name, periodic_fn *step, void *context);
-/* Waits for the step in hand, whether or not it has started. */
+/* Waits for the step in hand. One that was never started may be stopped too. */
 void periodic_stop(struct periodic *periodic);
 /* Ends the present pause, or the next. Any thread. */
 void periodic_wake(struct periodic *periodic);

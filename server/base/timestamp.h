@@ -11,6 +11,11 @@
 /* The end of the year 9999. */
 #define LAST_TIME_MS 253402300800000ULL
 
+static inline uint64_t seconds_rounded_up(uint64_t time_ms)
+{
+    return (time_ms + SECOND_MS - 1) / SECOND_MS;
+}
+
 /* Days from 1970-01-01 to the first of a month, where month 0 is January of the year 0. */
 int64_t days_before_month(int64_t month);
 

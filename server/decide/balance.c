@@ -25,7 +25,7 @@ static void make_cell(struct decider *decider, struct match *match, enum account
 void balance_make_cell(const struct decision *decision, struct match *match, struct cell *cell)
 {
     const struct caller *caller = &decision->caller;
-    bool is_orgs = match->limit->scope == SCOPE_ORG && caller->org.size;
+    bool is_orgs = limit_counts_for_org(match->limit, caller->org);
     make_cell(decision->decider, match, is_orgs ? ACCOUNT_ORG : ACCOUNT_HOLDER,
               is_orgs ? caller->org : caller->holder, cell);
     /* Grants bound the number of balances, except for those that a Charge overdraws from nothing.

@@ -54,11 +54,6 @@ struct label owner_label(const struct store *store, enum account_kind kind, stru
     return (struct label){COUNTER_HOLDERS_VALUE, .owner = hash_owner(store, kind, name)};
 }
 
-static bool is_orgs(const struct decision *decision, const struct limit *limit)
-{
-    return limit->scope == SCOPE_ORG && decision->caller.org.size;
-}
-
 static struct address_range network_of(const struct caller *caller, enum sharing sharing)
 {
     bool is_wider = sharing == SHARING_WIDER_OWNER;
@@ -95,7 +90,7 @@ static struct label label_of(const struct decision *decision, const struct limit
     if (limit->scope == SCOPE_SHARED || !limit->has_open_part)
         return (struct label){.class =
                                   limit->scope == SCOPE_SHARED ? COUNTER_SHARED : COUNTER_HOLDER};
-    return is_orgs(decision, limit)
+    return limit_counts_for_org(limit, decision->caller.org)
                ? owner_label(decision->decider->session->store, ACCOUNT_ORG, decision->caller.org)
                : caller_label(decision);
 }
@@ -279,8 +274,9 @@ struct text match_describe_sharers(const struct decision *decision, const struct
     if (!is_stranger && caller->owner.size) {
         buffer_add(&out, caller->owner);
     } else if (!is_stranger) {
-        buffer_add_string(&out, is_orgs(decision, match->limit) ? "org " : "holder ");
-        buffer_add(&out, is_orgs(decision, match->limit) ? caller->org : caller->holder);
+        bool is_orgs = limit_counts_for_org(match->limit, caller->org);
+        buffer_add_string(&out, is_orgs ? "org " : "holder ");
+        buffer_add(&out, is_orgs ? caller->org : caller->holder);
     } else if (!caller->has_ip) {
         buffer_add_string(&out, "strangers with no address");
     } else {

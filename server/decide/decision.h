@@ -50,7 +50,7 @@ struct match {
 
     enum verdict verdict;
     uint64_t wait_ms;
-    int64_t spent; /* its cost if that was charged, and less than 0 if it was given back */
+    int64_t spent; /* its cost if the call was charged, and less than 0 if it was given back */
     struct budget budget;
     LimitState state;
 };

@@ -28,7 +28,7 @@ static struct map_hint prefetch_credit(struct decider *decider, struct text hold
     const struct limit *limit = directory_policy(decider->directory)->first_balance;
     if (!limit)
         return (struct map_hint){0};
-    bool is_orgs = limit->scope == SCOPE_ORG && org.size;
+    bool is_orgs = limit_counts_for_org(limit, org);
     decider->subject.size = 0;
     balance_name_write(&decider->subject, limit->identity, is_orgs ? ACCOUNT_ORG : ACCOUNT_HOLDER,
                        is_orgs ? org : holder);

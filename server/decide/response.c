@@ -62,11 +62,6 @@ const char *response_detail(Outcome outcome)
     return outcome_texts[outcome].detail;
 }
 
-static uint64_t seconds_of(uint64_t time_ms)
-{
-    return (time_ms + SECOND_MS - 1) / SECOND_MS;
-}
-
 static bool sends_own_headers(const struct match *match)
 {
     return !match->limit->is_shadow && !match->limit->is_hidden;
@@ -138,7 +133,7 @@ static struct text request_id(struct rendering *rendering)
 static uint64_t reset_value(const struct rendering *rendering, const struct match *match)
 {
     uint64_t from_ms = rendering->style->resets_at_timestamp ? rendering->decision->now.wall_ms : 0;
-    return seconds_of(from_ms + match->state.reset_ms);
+    return seconds_rounded_up(from_ms + match->state.reset_ms);
 }
 
 static struct text render_template(struct rendering *rendering, const struct template *template,
@@ -146,7 +141,7 @@ static struct text render_template(struct rendering *rendering, const struct tem
 {
     struct template_values values = {
         .request_id = request_id(rendering),
-        .retry_after = seconds_of(rendering->reply->retry_after_ms),
+        .retry_after = seconds_rounded_up(rendering->reply->retry_after_ms),
     };
     if (match) {
         values.name = match->limit->name;
@@ -177,8 +172,8 @@ static struct text ratelimit_list(struct rendering *rendering, bool is_policy)
             continue;
         }
         buffer_add(out, is_policy || is_draft_12 ? TEXT(";w=") : TEXT(";t="));
-        buffer_add_number(out,
-                          seconds_of(is_policy ? match->budget.window_ms : match->state.reset_ms));
+        buffer_add_number(
+            out, seconds_rounded_up(is_policy ? match->budget.window_ms : match->state.reset_ms));
     }
     return take_value(rendering);
 }
@@ -235,7 +230,7 @@ static struct text problem_body(struct rendering *rendering, const struct outcom
     buffer_add_string(out, texts->detail);
     if (rendering->reply->retry_after_ms) {
         buffer_add_string(out, " Try again in ");
-        buffer_add_number(out, seconds_of(rendering->reply->retry_after_ms));
+        buffer_add_number(out, seconds_rounded_up(rendering->reply->retry_after_ms));
         buffer_add_string(out, " s.");
     }
     buffer_add_string(out, "\",\"code\":\"");
@@ -263,7 +258,8 @@ static void add_refusal(struct rendering *rendering, const struct match *subject
     Decision *reply = rendering->reply;
     const struct outcome_text *texts = &outcome_texts[reply->outcome];
     if (reply->retry_after_ms)
-        add_number_header(rendering, TEXT("Retry-After"), seconds_of(reply->retry_after_ms));
+        add_number_header(rendering, TEXT("Retry-After"),
+                          seconds_rounded_up(reply->retry_after_ms));
     /* RFC 9110 demands a challenge with every 401. */
     if (reply->outcome == OUTCOME(UNAUTHENTICATED))
         add_header(rendering, TEXT("WWW-Authenticate"), TEXT("Bearer"));

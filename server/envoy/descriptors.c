@@ -114,7 +114,7 @@ static void report(struct judged *item, const Descriptor *descriptor)
     uint64_t reset_ms = item->match->state.reset_ms;
     if (descriptor->limit)
         reset_ms = (reset_ms - 1) % ratelimit_rate(0, descriptor->limit->unit).period_ms + 1;
-    item->until_reset.seconds = (int64_t)((reset_ms + SECOND_MS - 1) / SECOND_MS);
+    item->until_reset.seconds = (int64_t)seconds_rounded_up(reset_ms);
     status->duration_until_reset = &item->until_reset;
 }
 

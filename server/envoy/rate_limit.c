@@ -201,8 +201,7 @@ static void describe_limit(struct arena *arena, const struct match *match, Descr
             status->current_limit->unit = unit;
     status->limit_remaining = narrowed(match->state.remaining);
     status->duration_until_reset = message_new(arena, &ENVOY_TYPE(duration));
-    status->duration_until_reset->seconds =
-        (int64_t)((match->state.reset_ms + SECOND_MS - 1) / SECOND_MS);
+    status->duration_until_reset->seconds = (int64_t)seconds_rounded_up(match->state.reset_ms);
 }
 
 static bool is_unit_exceeded(const struct decision *decision, struct text unit)

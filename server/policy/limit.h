@@ -113,6 +113,13 @@ struct limit {
 
 bool limit_counts_by(const struct limit *limit, enum part_kind kind);
 
+/* Whether a caller in this org counts on the org's counter. One with no org is an org of its own.
+ */
+static inline bool limit_counts_for_org(const struct limit *limit, struct text org)
+{
+    return limit->scope == SCOPE_ORG && org.size;
+}
+
 /* These return what is wrong, or NULL. */
 const char *limit_check_rate(const struct limit *limit, const struct rate *rate, bool has_burst);
 /* A plan may override what an org may. */

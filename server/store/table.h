@@ -17,10 +17,10 @@ struct table {
 };
 
 void table_prefetch(const struct table *table, const struct counter_key *key);
-
-/* Expired counters are found too. The bytes last until the table next changes. */
 /* The step after that, under the lock: for a state that is too large for its slot. */
 void table_prefetch_state(const struct table *table, const struct counter_key *key);
+
+/* Expired counters are found too. The bytes last until the table next changes. */
 struct state table_find(const struct table *table, const struct counter_key *key);
 
 /* Returns the new state. A counter keeps the class and owner that it was made with. */
