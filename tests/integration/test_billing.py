@@ -323,7 +323,7 @@ def test_overages_of_balances_that_nobody_granted_cannot_fill_the_memory(serve):
 
 @pytest.mark.one_store
 @pytest.mark.parametrize(
-    "old, new, override",
+    ("old", "new", "override"),
     [
         ("rate: 2/month", "concurrent: 2", {"rate": "5 concurrent"}),
         ("concurrent: 2", "rate: 2/month", {"rate": "5/month"}),
