@@ -309,6 +309,40 @@ def test_charges_to_balances_that_nobody_granted_cannot_fill_the_memory(serve):
     assert server.call("Charge", holder="made-up-0")["status"] == 200
 
 
+def test_overages_of_balances_that_nobody_granted_cannot_fill_the_memory(serve):
+    policy = "limits: {api: {rate: 1/month, overage: wallet}, wallet: {algorithm: prepaid}}"
+    server = serve(policy, "--max-memory", "1MiB", build=RELEASE)
+    over = {"cost": {"requests": 2}}
+    replies = (server.post("Charge", over | {"holder": f"made-up-{number}"}) for number in range(10_000))
+    assert b"no room to record" in next(each for each in replies if each.status != 200).body
+    assert server.post("Charge", over | {"holder": "new"}).status == 503
+    assert server.left("new") == 1
+    assert remaining(server.call("Charge", holder="new")) == {"api": 0, "wallet": 0}
+    assert server.call("Charge", holder="made-up-0", **over)["status"] == 200
+
+
+@pytest.mark.one_store
+@pytest.mark.parametrize(
+    ("old", "new", "override"),
+    [
+        ("rate: 2/month", "concurrent: 2", {"rate": "5 concurrent"}),
+        ("concurrent: 2", "rate: 2/month", {"rate": "5/month"}),
+        ("rate: 2/month, per: global", "rate: 2/month", {"rate": "5/month"}),
+        ("rate: 2/month, shadow: true", "rate: 2/month", {"overage": "wallet"}),
+        ("rate: 2/month, unit: tokens", "rate: 2/month", {"overage": "wallet"}),
+    ],
+)
+def test_a_replica_ignores_an_override_that_fits_only_anothers_policy(
+    serve, stack, tmp_path, old, new, override
+):
+    policy = "limits: {api: {%s}, wallet: {algorithm: prepaid}, other: {rate: 9/month, overage: wallet, routes: [/x]}}"
+    valkey = Valkey(stack, tmp_path).start()
+    behind, ahead = (serve(policy % each, "--valkey", valkey.url) for each in (old, new))
+    ahead.admin("SetHolder", name="a", limits={"api": override})
+    eventually(lambda: behind.try_admin("GetHolder", name="a").status == 200)
+    assert remaining(behind.consume(holder="a", cost={"requests": 1, "tokens": 1})) == {"api": 1}
+
+
 @pytest.mark.one_store
 @pytest.mark.parametrize("kind", [Valkey, Cluster])
 def test_racing_replicas_spend_exactly_a_grant_that_has_just_been_made(serve, stack, tmp_path, kind):
