@@ -2,6 +2,7 @@
 
 import re
 import socket
+import time
 
 import pytest
 from gateways import GOOD, POLICY, SNIPPETS
@@ -47,6 +48,17 @@ def test_a_slot_is_freed_and_a_cost_settled_however_a_request_ends(behind, name,
             <= set(re.findall(r'(?:" |code":)(\d{3})\b', log.read_text()))
         )
     )
+
+
+def test_under_nginx_a_client_that_leaves_before_the_decision_keeps_no_slot(behind):
+    server, port = behind("nginx", METERED)
+    with server.paused():
+        with socket.create_connection(("127.0.0.1", port)) as client:
+            client.sendall(b"GET /silent HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer good\r\n\r\n")
+            time.sleep(0.1)
+        time.sleep(0.1)
+    eventually(lambda: server.metrics()["settlements_total"] == 1, 10)
+    assert left(server, "alice")[0] == 1
 
 
 @pytest.mark.parametrize("name", SNIPPETS)
