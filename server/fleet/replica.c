@@ -226,6 +226,7 @@ static bool do_chores(struct replica *replica)
         return false;
     if (uv_hrtime() >= replica->next_memory_check_ns)
         check_memory(replica);
+    listing_follow_balances(&replica->ledger_cursor, &replica->fleet, &replica->for_chores);
     if (!was_lately(replica->fleet.last_full_ns))
         activity_sync_send(&replica->activity_sync, &replica->for_chores);
     activity_sync_fetch(&replica->activity_sync, &replica->for_chores, replica->activity);

@@ -4,6 +4,7 @@
 #include "fleet/accounts/account_sync.h"
 #include "fleet/activity/activity_sync.h"
 #include "fleet/archive/archive_sync.h"
+#include "fleet/counters/listing.h"
 #include "fleet/counters/reconciler.h"
 #include "fleet/counters/recovery.h"
 #include "fleet/counters/sweeper.h"
@@ -28,6 +29,7 @@ struct replica {
     struct reconciler reconciler;
     struct recovery recovery;
     struct sweeper sweeper;
+    struct ledger_cursor ledger_cursor;
     struct activity *activity;
     const char *name;
 

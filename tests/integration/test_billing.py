@@ -579,6 +579,18 @@ def test_usage_shows_no_overage_that_the_report_lacks(serve):
     assert [included(rate) for rate in (100, 600, 2000)] == [900, 600, 2000]
 
 
+@pytest.mark.one_store
+def test_credit_that_another_replica_has_spent_stays_spent_while_valkey_is_away(serve, stack, tmp_path):
+    valkey = Valkey(stack, tmp_path).start()
+    spender, other = start_fleet(serve, valkey, "limits: {wallet: {algorithm: prepaid, unit: tokens}}", count=2)
+    spender.admin("Grant", holder="a", limit="wallet", amount=900, id="first")
+    assert spender.consume(holder="a", cost={"tokens": 900})["status"] == 200
+    eventually(lambda: other.metrics()['counters{class="balance"}'] == 1)
+    valkey.kill()
+    decision = other.consume(holder="a", cost={"tokens": 1})
+    assert (decision["status"], decision["degraded"]) == (402, True)
+
+
 def test_only_what_was_let_past_a_quota_is_overage(serve):
     server = serve(POLICY)
 

@@ -3,18 +3,25 @@
 #include "fleet/counters/value.h"
 
 #define LISTED_AT_ONCE 1000
+#define FOLLOWED_AT_ONCE 500
+#define FOLLOWING_STEPS 4
 
-const char *listing_scan(struct listing *listing, struct blocking *valkey, uint64_t steady_ms)
+typedef void value_visitor(void *context, const struct counter_key *key,
+                           const struct value_head *head, struct state value);
+
+/* One step through a hash whose values have no pages. Returns how many fields it saw, or -1. */
+static long scan(struct blocking *valkey, unsigned hash, uint64_t *cursor, size_t count,
+                 value_visitor *visit, void *context)
 {
-    struct request request = {.lane = (unsigned)listing->part};
+    struct request request = {.lane = hash % LANE_COUNT};
     request_add(&request, TEXT("HSCAN"));
-    request_add_hash(&request, AREA_EVENTS * LANE_COUNT + request.lane);
-    request_add_number(&request, listing->cursor);
+    request_add_hash(&request, hash);
+    request_add_number(&request, *cursor);
     request_add(&request, TEXT("COUNT"));
-    request_add_number(&request, LISTED_AT_ONCE);
+    request_add_number(&request, count);
     const redisReply *reply = blocking_call(valkey, &request);
-    if (!reply || !text_to_number(reply_text(reply_at(reply, 0)), &listing->cursor))
-        return valkey_problem(valkey->client);
+    if (!reply || !text_to_number(reply_text(reply_at(reply, 0)), cursor))
+        return -1;
 
     struct arena arena = {0};
     const redisReply *fields = reply_at(reply, 1);
@@ -25,16 +32,62 @@ const char *listing_scan(struct listing *listing, struct blocking *valkey, uint6
         struct state value;
         if (name.size != sizeof key ||
             !value_read_head(reply_text(fields->element[i + 1]), &head) ||
-            !value_assemble(&arena, &head, TEXT(""), &value) ||
-            !value_open(value, steady_ms).bytes.size)
+            !value_assemble(&arena, &head, TEXT(""), &value))
             continue;
         text_put(key.bytes, name);
-        listing->visit(listing->context, &key, value_open(value, steady_ms));
+        visit(context, &key, &head, value);
     }
     arena_free(&arena);
+    return (long)fields->elements / 2;
+}
+
+struct event_scan {
+    struct listing *listing;
+    uint64_t steady_ms;
+};
+
+static void list_event(void *context, const struct counter_key *key, const struct value_head *head,
+                       struct state value)
+{
+    (void)head;
+    const struct event_scan *events = context;
+    struct state event = value_open(value, events->steady_ms);
+    if (event.bytes.size)
+        events->listing->visit(events->listing->context, key, event);
+}
+
+const char *listing_scan(struct listing *listing, struct blocking *valkey, uint64_t steady_ms)
+{
+    if (scan(valkey, AREA_EVENTS * LANE_COUNT + (unsigned)listing->part, &listing->cursor,
+             LISTED_AT_ONCE, list_event, &(struct event_scan){listing, steady_ms}) < 0)
+        return valkey_problem(valkey->client);
     listing->part += !listing->cursor;
     listing->is_over = listing->part == LANE_COUNT;
     return NULL;
+}
+
+/* The ledger's other values are totals, which have an owner. */
+static void remember_balance(void *fleet, const struct counter_key *key,
+                             const struct value_head *head, struct state value)
+{
+    if (!head->has_owner)
+        value_remember(fleet, &(struct cell){*key, .label = {.class = COUNTER_BALANCE}}, value);
+}
+
+void listing_follow_balances(struct ledger_cursor *cursor, struct fleet *fleet,
+                             struct blocking *valkey)
+{
+    long seen = 0;
+    for (int step = 0; step < FOLLOWING_STEPS && seen < FOLLOWED_AT_ONCE; step++) {
+        long count = fleet->partitions[partition_of(valkey->client, cursor->lane)].verified_ns
+                         ? scan(valkey, AREA_LEDGER * LANE_COUNT + cursor->lane, &cursor->place,
+                                FOLLOWED_AT_ONCE, remember_balance, fleet)
+                         : -1;
+        /* A shard that is away must not keep it from the others. */
+        cursor->place = count < 0 ? 0 : cursor->place;
+        cursor->lane = (cursor->lane + !cursor->place) % LANE_COUNT;
+        seen += count < 0 ? FOLLOWED_AT_ONCE : count;
+    }
 }
 
 const char *listing_drop(struct blocking *valkey, const struct counter_key *keys, size_t count)

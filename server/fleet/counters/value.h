@@ -39,6 +39,7 @@ struct text value_pages(struct state value, size_t count);
 struct value_head {
     double version;
     uint64_t kept_until_ms;
+    bool has_owner;
     size_t page_count;
     uint32_t checksum; /* of the pages */
     uint64_t earlier_ms;
