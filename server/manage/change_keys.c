@@ -52,16 +52,14 @@ static const struct api_key *find_live_key(const struct change *change, struct t
     return key;
 }
 
-/* An exported key states what was true elsewhere, so it may move, or share its id with one of the
- * file. */
-static enum change_result check_key(struct change *change, const struct api_key *key,
-                                    bool is_exported)
+/* With `may_move`, it may get another holder or id, or share its id with a key of the file. */
+static enum change_result check_key(struct change *change, const struct api_key *key, bool may_move)
 {
     struct arena *arena = change->arena;
     const struct api_key *known = find_key_by_hash(change, key->hash);
     bool moves =
         known && (!text_equal(known->holder, key->holder) || !text_equal(known->id, key->id));
-    if (moves && !is_exported)
+    if (moves && !may_move)
         return change_refuse(change, CHANGE_TAKEN, "hash: it is already the key %s of %s",
                              quoted(arena, known->id), quoted(arena, known->holder));
     if (known && known->is_revoked && !key->is_revoked)
@@ -69,7 +67,7 @@ static enum change_result check_key(struct change *change, const struct api_key 
                              "hash: this key was revoked, and stays so; make a new one");
     /* Replacing a key without a word would cut off its user. */
     if ((!known || moves) && !key->is_revoked &&
-        (is_exported ? find_live_stored_key : find_live_key)(change, key->holder, key->id))
+        (may_move ? find_live_stored_key : find_live_key)(change, key->holder, key->id))
         return change_refuse(change, CHANGE_TAKEN,
                              "id: %s has another key %s already; revoke it, or choose another id",
                              quoted(arena, key->holder), quoted(arena, key->id));
@@ -120,7 +118,8 @@ static Key *describe_known_key(const struct change *change, struct text hash)
     return key;
 }
 
-enum change_result change_set_key(struct change *change, const Key *write, Key **made)
+static enum change_result set_key(struct change *change, const Key *write, bool may_move,
+                                  Key **made)
 {
     unsigned char bytes[KEY_HASH_BYTES];
     struct text hash;
@@ -136,9 +135,7 @@ enum change_result change_set_key(struct change *change, const Key *write, Key *
     change->problem = key_update(change->arena, key, write);
     struct stored_key *stored =
         change->problem ? NULL : stored_key_create(change->arena, key, &change->problem);
-    enum change_result result =
-        stored ? check_key(change, &stored->key, clears_all(write->clear, write->n_clear))
-               : CHANGE_INVALID;
+    enum change_result result = stored ? check_key(change, &stored->key, may_move) : CHANGE_INVALID;
     if (result == CHANGE_STAGED)
         result = ensure_holder(change, &stored->key);
     if (result != CHANGE_STAGED) {
@@ -149,6 +146,13 @@ enum change_result change_set_key(struct change *change, const Key *write, Key *
     if (made)
         *made = message_clone(change->arena, stored_key_describe(change->arena, stored));
     return result;
+}
+
+enum change_result change_set_key(struct change *change, const Key *write, Key **made)
+{
+    /* An exported key states what was true elsewhere. */
+    bool is_exported = change->is_import && clears_all(write->clear, write->n_clear);
+    return set_key(change, write, is_exported, made);
 }
 
 /* A revocation outlives its holder. */
@@ -271,8 +275,7 @@ enum change_result change_rotate_key(struct change *change, const Key *new, uint
                                      key->hash_bytes[0], key->hash_bytes[1], key->hash_bytes[2])));
     old->expires = to_wire(timestamp_format(
         arena, MIN(change->wall_ms + grace_ms, key->expires_ms ? key->expires_ms : UINT64_MAX)));
-    STRING_ADD(arena, old, clear, "*"); /* which lets it change its id */
-    enum change_result result = change_set_key(change, old, NULL);
+    enum change_result result = set_key(change, old, true, NULL);
     if (result == CHANGE_STAGED &&
         (result = change_set_key(change, successor, made)) != CHANGE_STAGED)
         change_unstage(change, 0);

@@ -65,3 +65,19 @@ def test_activity_says_who_spent_an_orgs_budget_and_finds_a_holder_by_address(se
     assert [(row["holder"], row["cause"]) for row in server.admin("GetActivity", ip="192.0.2.7")["rows"]] == [
         ("carol", "team")
     ]
+
+
+def test_clearing_all_of_a_keys_fields_does_not_give_it_to_another_holder(serve):
+    server = serve(POLICY)
+    raw = server.admin("CreateKey", holder="alice", id="ci")["apiKey"]
+    key = {"hash": key_hash(raw), "clear": ["*"]}
+    assert server.try_admin("RegisterKey", holder="bob", **key).status == 409
+    assert server.try_admin("RegisterKey", id="other", **key).status == 409
+    assert server.try_admin("SetHolder", name="bob", keys=[key]).status == 409
+    assert (
+        server.try_admin(
+            "RegisterKey", **key | {"holder": "alice", "id": "file", "hash": key_hash("x")}
+        ).status
+        == 409
+    )
+    assert server.consume(api_key=raw)["holder"] == "alice"
