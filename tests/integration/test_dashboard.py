@@ -149,6 +149,19 @@ def test_each_action_is_confirmed_allowed_by_the_role_and_audited(serve, page, t
 
 
 @pytest.mark.one_store
+@pytest.mark.one_store
+def test_an_override_from_the_form_never_ends_an_overage(serve, page):
+    server = serve(POLICY)
+    limits = server.admin("SetOrg", name="acme", limits={"tokens": {"overage": "refuse"}})["account"][
+        "limits"
+    ]
+    page.open(server, place="org/acme").settle()
+    assert "has the overage refuse" in page.act(
+        "Give an override that expires", limit="tokens", rate="900/month"
+    )
+    assert server.admin("GetOrg", name="acme")["account"]["limits"] == limits
+
+
 def test_a_view_has_a_url_and_outlasts_refreshes_and_slow_answers(serve, page):
     server = make_traffic(serve(POLICY))
     page.open(server).settle().enter("#query", "alice").shows("h1", "alice").settle()

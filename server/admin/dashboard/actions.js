@@ -1,6 +1,6 @@
 // What support can change. The server checks the role again, and writes the audit trail.
 
-import { ask } from "./api.js";
+import { ask, ifMissing } from "./api.js";
 import { actionButton } from "./dialog.js";
 import { h } from "./dom.js";
 import { count, DAY_MS, HOUR_MS, moment } from "./format.js";
@@ -46,6 +46,16 @@ export function resetButton(view, { limit, counter = "", caller, bannedUntilMs, 
   );
 }
 
+/** An override is replaced and lapses whole, which would change what the customer is charged. @param {Subject} subject @param {string} limit @param {number} nowMs */
+async function refuseToDropOverage({ kind, name }, limit, nowMs) {
+  const record = await ask(kind === "org" ? "GetOrg" : "GetHolder", { name }).catch(ifMissing);
+  const { overage, until } = record?.account?.limits?.[limit] ?? {};
+  if (overage && !(until && Date.parse(until) <= nowMs))
+    throw new Error(
+      `its override of ${limit} has the overage ${overage}, which this one would end. Use \`ration ${kind} set\``,
+    );
+}
+
 /** @param {View} view @param {Subject} subject */
 export function overrideButton(view, subject) {
   const limits = ownLimits(view, subject).filter(({ algorithm }) => algorithm !== "prepaid");
@@ -80,7 +90,9 @@ export function overrideButton(view, subject) {
         ),
       ],
       run: async ({ limit = "", rate = "", length }) => {
-        const untilMs = (await ask("GetStatus")).nowMs + Number(length);
+        const { nowMs } = await ask("GetStatus");
+        await refuseToDropOverage(subject, limit, nowMs);
+        const untilMs = nowMs + Number(length);
         const isSlots =
           /^\d+$/.test(rate) && limits.some(({ name, algorithm }) => name === limit && algorithm === "concurrency");
         const override = { [isSlots ? "concurrent" : "rate"]: rate, until: new Date(untilMs).toISOString() };

@@ -163,6 +163,7 @@ interface Account {
   org?: string;
   plan?: string;
   subscription?: string;
+  limits?: Record<string, { overage?: string; until?: string }>;
 }
 interface AccountView {
   account?: Account;
