@@ -1,4 +1,4 @@
-/* /metrics, in Prometheus's text format. No label comes from a caller. */
+/* /metrics, in Prometheus's text format. Only `shared_budget` has a label that names a caller. */
 #include "admin/admin.h"
 
 #include "fleet/replica.h"
@@ -60,9 +60,18 @@ static const char *label(struct arena *arena, struct text value)
     return buffer_string(&out);
 }
 
+/* A series outlives a rename, and its limit too. */
+static struct text limit_name(const struct policy *policy, const struct series *series)
+{
+    const struct limit *limit =
+        series->limit.size ? policy_find_identity(policy, series->limit_identity) : NULL;
+    return limit ? limit->name : series->limit;
+}
+
 /* All threads' series, summed under their labels, which are their keys. */
 static struct series **sum_series(struct arena *arena, const struct service *service, size_t *count)
 {
+    const struct policy *policy = directory_policy(service->directory);
     struct map sums = {.arena = arena};
     for (size_t i = 0; i < service->engine_count; i++) {
         size_t cursor = 0;
@@ -70,8 +79,8 @@ static struct series **sum_series(struct arena *arena, const struct service *ser
              (part = map_next(&service->engines[i]->tally.series, &cursor));) {
             struct text labels =
                 text_of(arena_printf(arena, "%s%s%splan=\"%s\"", part->limit.size ? "limit=\"" : "",
-                                     label(arena, part->limit), part->limit.size ? "\"," : "",
-                                     label(arena, part->plan)));
+                                     label(arena, limit_name(policy, part)),
+                                     part->limit.size ? "\"," : "", label(arena, part->plan)));
             struct series *sum = map_find(&sums, labels);
             if (!sum) {
                 sum = ARENA_NEW(arena, struct series, 1);

@@ -49,6 +49,7 @@ static struct series *find_series(struct tally *tally, const struct plan *plan,
     series->key = arena_copy(arena, key);
     series->plan = arena_copy(arena, plan ? plan->name : TEXT(""));
     series->limit = arena_copy(arena, limit ? limit->name : TEXT(""));
+    series->limit_identity = identities[1];
     map_put(&tally->series, series);
     return series;
 }

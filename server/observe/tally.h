@@ -46,6 +46,7 @@ struct series {
     struct text key;
     struct text plan;
     struct text limit;
+    uint64_t limit_identity;
     _Atomic uint64_t outcomes[ACTION_COUNT][OUTCOME_COUNT];
     _Atomic uint64_t results[LIMIT_RESULTS];
 };

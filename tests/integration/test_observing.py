@@ -211,3 +211,13 @@ def test_a_backup_made_while_serving_restores_budgets_accounts_and_activity(serv
     shutil.copytree(tmp_path / "backup", restored.data)
     assert sum(counts(restored.start(), "a").values()) == 1
     assert restored.consume(api_key=key)["limits"][0]["remaining"] == 1
+
+
+@pytest.mark.one_store
+def test_metrics_name_a_renamed_limit_by_its_new_name(serve):
+    server = serve("limits: {old: {rate: 5/hour}}")
+    server.consume(holder="a")
+    assert not server.reload("limits: {new: {rate: 5/hour, stored_as: old}}")
+    server.consume(holder="a")
+    counts = {name: count for name, count in server.metrics().items() if "limit=" in name and count}
+    assert counts == {'limit_decisions_total{limit="new",plan="",outcome="allowed"}': 2}
