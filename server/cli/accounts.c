@@ -1,5 +1,6 @@
 /* ration holder and org. */
 #include "cli/remote.h"
+#include "cli/times.h"
 #include "command/columns.h"
 
 #include "base/bounds.h"
@@ -134,7 +135,8 @@ static const char *read_overrides(const struct arguments *arguments, Account *ac
 /* False if the two halves would have to end at different times. */
 static bool keep_other_half(Ration__V1__Override *given, const Ration__V1__Override *old)
 {
-    if (given->rate.len ? given->overage.len || !old->overage.len : !old->rate.len)
+    if (time_has_passed(from_wire(old->until)) ||
+        (given->rate.len ? given->overage.len || !old->overage.len : !old->rate.len))
         return true;
     if (given->until.len || old->until.len)
         return false;

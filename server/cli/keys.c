@@ -1,13 +1,12 @@
 /* ration key. */
 #include "cli/remote.h"
+#include "cli/times.h"
 #include "command/columns.h"
 
 #include "base/log.h"
 #include "base/memory.h"
-#include "base/timestamp.h"
 
 #include <stdio.h>
-#include <time.h>
 
 static const struct flag key_flags[] = {
     {"id", "ID", "the key's name in activity and limits (made from its hash)", false},
@@ -113,9 +112,7 @@ static enum exit_code rotate_key(const struct arguments *arguments)
 
 static struct text key_state(const Key *key)
 {
-    uint64_t expires_ms;
-    bool has_expired = key->expires.len && !timestamp_parse(from_wire(key->expires), &expires_ms) &&
-                       expires_ms <= (uint64_t)time(NULL) * SECOND_MS;
+    bool has_expired = time_has_passed(from_wire(key->expires));
     return text_of(key->revoked         ? "revoked"
                    : has_expired        ? "expired"
                    : key->disabled      ? "disabled"

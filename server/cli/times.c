@@ -55,3 +55,10 @@ struct text local_time(struct arena *arena, uint64_t time_ms, bool with_seconds)
              localtime_r(&(time_t){(time_t)(time_ms / SECOND_MS)}, &parts));
     return arena_copy(arena, text_of(text));
 }
+
+bool time_has_passed(struct text timestamp)
+{
+    uint64_t time_ms;
+    return timestamp.size && !timestamp_parse(timestamp, &time_ms) &&
+           time_ms <= (uint64_t)time(NULL) * SECOND_MS;
+}

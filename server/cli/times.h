@@ -12,3 +12,6 @@
 bool flag_time(const struct arguments *arguments, const char *flag, uint64_t *time_ms);
 
 struct text local_time(struct arena *arena, uint64_t time_ms, bool with_seconds);
+
+/* For a time in a reply. False if it is empty. */
+bool time_has_passed(struct text timestamp);

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/timestamp.h"
+#include "manage/renames.h"
 
 /* A record as fields by name, each a struct attribute. */
 static void put_field(struct map *fields, const char *prefix, struct text name, struct text value)
@@ -39,7 +40,7 @@ static struct map account_fields_of(struct change *change, const struct account 
     if (file)
         put_account(&fields, file);
     if (stored && !stored->is_deleted)
-        put_account(&fields, &stored->account);
+        put_account(&fields, renames_for_showing(change->arena, change->policy, &stored->account));
     put_flag(&fields, "stored", stored && !stored->is_deleted);
     return fields;
 }

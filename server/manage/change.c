@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/suggest.h"
 #include "base/timestamp.h"
+#include "manage/renames.h"
 #include "manage/update.h"
 #include "wire/field.h"
 
@@ -34,6 +35,7 @@ void change_begin(struct change *change, struct registry *registry, struct arena
         .key_ids = {.arena = arena},
         .key_hashes = {.arena = arena},
         .grants = {.arena = arena},
+        .grant_sums = {.arena = arena},
     };
 }
 
@@ -74,7 +76,6 @@ void change_stage(struct change *change, struct write write)
     index_write(change, &write);
 }
 
-/* Takes back all but the first `count` writes. */
 void change_unstage(struct change *change, size_t count)
 {
     for (size_t i = count; i < change->write_count; i++) {
@@ -166,6 +167,7 @@ static enum change_result update_account(struct change *change, enum account_kin
     const struct stored_account *old =
         change_find_account(change, kind, from_wire(update->write->name));
     update->arena = change->arena;
+    update->write = renames_for_storing(change->arena, change->policy, old, update->write);
     update->account = old ? stored_account_describe(change->arena, old)
                           : message_new(change->arena, &DESCRIPTOR_OF(account));
     change->problem = account_update(update);
@@ -176,7 +178,7 @@ static enum change_result update_account(struct change *change, enum account_kin
     if (!update->is_dropped)
         message_set_text(update->account, "deleted", TEXT(""));
 
-    size_t count_before = change->write_count;
+    size_t count_before = change->write_count, news_before = change->news_count;
     bool is_news = !update->is_dropped || update->write->n_clear;
     enum change_result result =
         is_news ? stage_account(change, kind, update->account) : CHANGE_STAGED;
@@ -185,8 +187,10 @@ static enum change_result update_account(struct change *change, enum account_kin
         key.holder = update->write->name;
         result = change_set_key(change, &key, NULL);
     }
-    if (result != CHANGE_STAGED)
+    if (result != CHANGE_STAGED) {
         change_unstage(change, count_before);
+        change->news_count = news_before;
+    }
     return result == CHANGE_STAGED && update->is_dropped ? CHANGE_DROPPED : result;
 }
 

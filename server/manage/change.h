@@ -40,6 +40,7 @@ struct change {
     struct map key_ids;
     struct map key_hashes;
     struct map grants;
+    struct map grant_sums; /* by balance */
 };
 
 /* Hold the registry's `writing` until the change ends. */

@@ -38,16 +38,29 @@ static enum change_result check_account(struct change *change, const Credit *cre
     return CHANGE_STAGED;
 }
 
-static enum change_result check_sum(struct change *change, const struct stored_grant *grant)
+struct grant_sum {
+    struct text balance_name;
+    int64_t granted;
+};
+
+/* An import may have several grants for one balance. */
+static enum change_result add_to_sum(struct change *change, const struct stored_grant *grant)
 {
     struct buffer name = {.arena = change->arena};
     balance_name_write(&name, grant->limit_identity, grant_kind(grant), grant_account(grant));
-    int64_t sum = directory_find_credit(change->registry->directory, buffer_text(&name)).granted +
-                  grant->amount;
-    return llabs(sum) < (int64_t)MAX_USED
-               ? CHANGE_STAGED
-               : change_refuse(change, CHANGE_NOT_POSSIBLE,
-                               "amount: this account's grants would add up to over 2^56");
+    struct grant_sum *sum = map_find(&change->grant_sums, buffer_text(&name));
+    if (!sum) {
+        sum = ARENA_NEW(change->arena, struct grant_sum, 1);
+        sum->balance_name = buffer_text(&name);
+        sum->granted =
+            directory_find_credit(change->registry->directory, sum->balance_name).granted;
+        map_put(&change->grant_sums, sum);
+    }
+    if (llabs(sum->granted + grant->amount) >= (int64_t)MAX_USED)
+        return change_refuse(change, CHANGE_NOT_POSSIBLE,
+                             "amount: this account's grants would add up to over 2^56");
+    sum->granted += grant->amount;
+    return CHANGE_STAGED;
 }
 
 static enum change_result check_repeat(struct change *change, const struct stored_grant *grant,
@@ -78,7 +91,7 @@ enum change_result change_grant(struct change *change, const Credit *credit,
     const struct stored_grant *old = map_find(&change->grants, grant->name);
     old = old ? old : map_find(&change->registry->grants, grant->name);
     result = old ? check_repeat(change, grant, old) : check_account(change, credit, *limit);
-    if (!old && result == CHANGE_STAGED && (result = check_sum(change, grant)) == CHANGE_STAGED)
+    if (!old && result == CHANGE_STAGED && (result = add_to_sum(change, grant)) == CHANGE_STAGED)
         change_stage(change, (struct write){.grant = grant});
     else
         free(grant);

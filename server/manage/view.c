@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/timestamp.h"
 #include "decide/caller.h"
+#include "manage/renames.h"
 #include "policy/rate_text.h"
 
 typedef Ration__V1__Value Value;
@@ -256,6 +257,7 @@ AccountView *account_view(struct arena *arena, const struct directory *directory
     AccountView *view = message_new(arena, &DESCRIPTOR_OF(account_view));
     if (!layers.file && !layers.stored)
         return view;
+    layers.stored = renames_for_showing(arena, policy, layers.stored);
     struct viewing viewing = {arena, policy, wall_ms, layers, .view = view};
     viewing.caller = caller_of(arena, directory, policy, kind, name, wall_ms);
     if (kind == ACCOUNT_HOLDER)
@@ -274,6 +276,7 @@ static void list_account(struct arena *arena, const struct directory *directory,
                          const struct policy *policy, const struct account_listing *listing,
                          struct layers layers, Ration__V1__AccountPage *page)
 {
+    layers.stored = renames_for_showing(arena, policy, layers.stored);
     struct account account = in_effect(arena, layers, listing->wall_ms);
     *ARENA_PUSH(arena, page->accounts, page->n_accounts) =
         describe_in_effect(arena, layers, &account);

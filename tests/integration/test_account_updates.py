@@ -3,6 +3,7 @@
 import itertools
 import re
 
+import pytest
 from harness import key_hash, remaining
 
 POLICY = f"""
@@ -200,3 +201,34 @@ def test_a_list_shows_the_plan_after_a_lapse_and_an_import_the_holders_that_it_m
     assert server.cli("holder", "list").stdout.count("free (lapsed)") == 1
     keys = f"holder,hash\nhere,{key_hash('a')}\nheer,{key_hash('b')}\n"
     assert "made 1 new holders" in server.cli("import", "-", input=keys).stderr
+
+
+def test_a_stored_override_is_shown_set_and_cleared_under_its_limits_new_name(serve):
+    server = serve("limits: {old: {rate: 5/month}}")
+    server.admin(
+        "SetHolder", name="a", limits={"old": {"rate": "7/month", "overage": "allow"}}, as_of="2020-01-02"
+    )
+    assert not server.reload("limits: {new: {rate: 5/month, stored_as: old}}")
+    assert server.admin("SetHolder", name="a", limits={"new": {"rate": "6/month"}}, as_of="2020-01-01")[
+        "dropped"
+    ]
+    server.cli("holder", "set", "a", "--limit", "new=9/month")
+    limits = server.admin("GetHolder", name="a")["account"]["limits"]
+    assert {name: (each["rate"], each["overage"]) for name, each in limits.items()} == {
+        "new": ("9/month", "allow")
+    }
+    assert server.admin("ListHolders")["accounts"][0]["limits"] == limits
+    assert server.admin("ListEvents")["events"][-1]["before"] == {"limits.new": "7/month, overage allow"}
+
+    assert not server.reload("limits: {newer: {rate: 5/month, stored_as: old}}")
+    assert server.left("a", "newer") == 9
+    server.cli("holder", "set", "a", "--clear", "limits.newer")
+    assert server.left("a", "newer") == 5
+
+
+@pytest.mark.one_store
+def test_a_lapsed_override_is_not_in_the_way_of_an_overage(serve):
+    server = serve("limits: {api: {rate: 5/month}}")
+    server.admin("SetHolder", name="a", limits={"api": {"rate": "7/month", "until": "2020-01-01"}})
+    server.cli("holder", "set", "a", "--overage", "api=allow")
+    assert server.left("a") == 5

@@ -169,3 +169,11 @@ def test_a_csv_that_is_ambiguous_names_the_cause_and_stores_nothing(serve, tmp_p
         (tmp_path / "in.csv").write_bytes(content)
         assert re.search(cause, server.cli("import", tmp_path / "in.csv", code=1).stderr), content
     assert server.cli("export").stdout == ""
+
+
+@pytest.mark.one_store
+def test_the_grants_of_one_import_cannot_add_up_past_the_bound(serve):
+    server = serve("limits: {wallet: {algorithm: prepaid}}")
+    grant = {"holder": "a", "limit": "wallet", "amount": 10**15 - 1}
+    result = server.admin("Import", records=[{"grant": grant | {"id": f"{number}"}} for number in range(80)])
+    assert (result["applied"], len(result["problems"])) == (72, 8)
