@@ -306,7 +306,12 @@ static int note_delivered(struct database_txn *txn, void *context)
 
 int archive_note_delivered(struct archive *archive, uint64_t event_id)
 {
-    return run_write(archive, note_delivered, (struct job){.number = event_id});
+    /* Not by run_write: from another thread, that could set `last_event_id` back. */
+    struct arena arena = {0};
+    int error = database_write(archive->database, note_delivered,
+                               &(struct job){archive, &arena, .number = event_id});
+    arena_free(&arena);
+    return error;
 }
 
 const ArchiveSeries *archive_index_lacks(const ArchiveIndex *other, const ArchiveIndex *own,

@@ -77,8 +77,6 @@ static int take_event(void *context, struct text key, struct text value)
     const EventQuery *query = search->query;
     if (database_key_number(key) <= query->after)
         return DATABASE_STOP;
-    if (query->latest && query->before && database_key_number(key) >= query->before)
-        return 0;
     if (!search->arena)
         return ++search->count < search->most ? 0 : DATABASE_STOP;
     const ArchiveEntry *entry = archive_decode(search->arena, &DESCRIPTOR_OF(archive_entry), value);
@@ -109,23 +107,25 @@ static int find_events(struct database_txn *txn, void *context)
     struct search *search = context;
     const EventQuery *query = search->query;
     __typeof__(database_scan) *scan = query->latest ? database_scan_back : database_scan;
-    uint64_t first_id = query->latest ? query->before - 1 : query->after + 1, storage;
+    /* A scan back starts before its key, and one forward at it. */
+    uint64_t end_id = query->before ? query->before : UINT64_MAX;
+    uint64_t from_id = query->latest ? end_id : query->after + 1, storage;
     search->txn = txn;
     if (query->holder.len || query->org.len) {
         char bytes[MAX_KEY_BYTES];
         struct text key =
             name_key(bytes, query->holder.len ? 'h' : 'o',
-                     from_wire(query->holder.len ? query->holder : query->org), first_id);
+                     from_wire(query->holder.len ? query->holder : query->org), from_id);
         search->prefix = (struct text){bytes, PREFIX_BYTES};
         int error = scan(txn, ARCHIVE_EVENT_INDEX, key, take_indexed, search);
         search->prefix = TEXT("");
         return error;
     }
-    int error = scan(txn, ARCHIVE_ADMIN_EVENTS, database_number_key(first_id, &storage), take_event,
-                     search);
+    int error =
+        scan(txn, ARCHIVE_ADMIN_EVENTS, database_number_key(from_id, &storage), take_event, search);
     search->count = search->arena ? 0 : search->count;
     return error ? error
-                 : scan(txn, ARCHIVE_CALLER_EVENTS, database_number_key(first_id, &storage),
+                 : scan(txn, ARCHIVE_CALLER_EVENTS, database_number_key(from_id, &storage),
                         take_event, search);
 }
 

@@ -8,7 +8,7 @@
 
 static bool is_brief(const struct change *change, uint64_t until_ms)
 {
-    return until_ms && until_ms <= change->wall_ms + MAX_SUPPORT_DAYS * DAY_MS;
+    return until_ms > change->wall_ms && until_ms <= change->wall_ms + MAX_SUPPORT_DAYS * DAY_MS;
 }
 
 /* Setting one hides the file's, and clearing one does not touch that. */

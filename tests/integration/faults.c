@@ -1,6 +1,7 @@
 /* Preloaded into the server, this stands between LMDB and its data files.
  *
  * While the file $FAULT_FILE starts with "full", "readonly" or "stall", writes fail or wait so.
+ * With $FAULT_ONLY, that holds only for the files whose paths contain it.
  * Each write and sync of the main data file is added to $FAULT_LOG, from which a test can build
  * what a power cut would leave. */
 #include <errno.h>
@@ -30,6 +31,9 @@ static enum file file_of(int fd)
     char path[4096] = {0};
     snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
     if (readlink(link, path, sizeof path - 1) < 0 || !strstr(path, "/data.mdb"))
+        return OTHER_FILE;
+    const char *only = getenv("FAULT_ONLY");
+    if (only && !strstr(path, only))
         return OTHER_FILE;
     return strstr(path, "/activity/") ? ACTIVITY_FILE : MAIN_FILE;
 }

@@ -12,6 +12,7 @@ import standardwebhooks
 from fleet import race, start_fleet
 from harness import ASAN, RELEASE, ROOT, eventually, key_hash, request
 from test_billing import subscribe_anew
+from test_reliability import with_faults
 from valkey import Cluster, Valkey
 
 POLICY = """
@@ -77,6 +78,7 @@ def test_support_sets_and_clears_only_brief_overrides(serve, tmp_path):
     for method, fields in [
         ("SetHolder", {"name": "bob", "limits": {"own": {"rate": "9/hour"}}}),
         ("SetHolder", {"name": "bob", "limits": {"own": brief | {"until": late}}}),
+        ("SetHolder", {"name": "bob", "limits": {"any text": brief | {"until": "2001-01-01"}}}),
         ("SetHolder", {"name": "bob", "limits": {"own": brief}, "disabled": False}),
         ("SetHolder", {"name": "bob", "limits": {"wallet": brief | {"rate": "unlimited"}}}),
         ("SetHolder", {"name": "alice", "limits": {"own": brief}}),
@@ -135,6 +137,52 @@ def test_every_admin_write_leaves_its_trace_through_a_crash(serve, tmp_path):
     shown = server.cli("events", "--holder", "alice").stdout
     assert re.search(r"account.changed  by stripe .* limits.own: 5/hour -> 7/hour", shown)
     assert raw[3:] not in json.dumps(found) + server.log
+
+
+@pytest.mark.one_store
+@pytest.mark.parametrize("whose", [{}, {"holder": "alice"}])
+def test_paging_back_skips_no_event(serve, whose):
+    server = serve(POLICY)
+    server.admin("SetHolder", name="alice", keys=[{"hash": key_hash(f"{number}")} for number in range(6)])
+    expected, found = events(server), []
+    query = whose | {"latest": True, "page_size": 2}
+    while page := server.admin("ListEvents", before=found[0]["id"] if found else 0, **query).get("events"):
+        found = page + found
+    assert (len(found), found) == (7, expected)
+
+
+@pytest.mark.one_store
+def test_an_imports_event_counts_no_record_that_was_skipped(serve):
+    server = serve(POLICY)
+    server.admin(
+        "Import", records=[{"holder": {"name": "a", "keys": [{"hash": "?"}]}}, {"holder": {"name": "b"}}]
+    )
+    assert [event["records"] for event in events(server)] == [1]
+
+
+def test_events_and_totals_wait_while_the_archive_cannot_be_written(serve, tmp_path):
+    policy = POLICY.replace("anchor: billing", "record: true")
+    server = serve(policy, environment=with_faults(tmp_path) | {"FAULT_ONLY": "/archive/"})
+    (tmp_path / "fault").write_text("full")
+    server.admin("SetHolder", name="bob", org="acme")
+    assert server.consume(holder="bob", cost={"requests": 50})["status"] == 200
+    eventually(lambda: "archive" in server.alarms())
+    assert server.metrics()["disk_alarm"] == 1
+    eventually(lambda: "cannot use the archive: No space left" in server.log)
+    assert server.consume(holder="bob")["status"] == 200
+    assert server.try_admin("ListUsage", limit="api").json["code"] == "unavailable"
+    assert server.admin("ListEvents") == {"incomplete": True}
+
+    server.kill()
+    (tmp_path / "fault").unlink()
+    server.start()
+    (tmp_path / "fault").write_text("full")
+    server.consume(holder="bob", cost={"requests": 29})
+    eventually(lambda: "archive" in server.alarms())
+    (tmp_path / "fault").unlink()
+    eventually(lambda: "archive" not in server.alarms() and len(events(server)) == 3)
+    assert sorted(event.get("percent", 0) for event in events(server)) == [0, 50, 80]
+    assert [row["used"] for row in server.admin("ListUsage", limit="api")["rows"]] == [80]
 
 
 def test_thresholds_are_told_once_a_window_and_balances_at_each_fall(serve):
