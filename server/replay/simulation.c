@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "decide/balance.h"
+#include "manage/impact.h"
 #include "manage/transfer.h"
 
 #include <sodium.h>
@@ -163,6 +164,10 @@ const char *simulation_grant(struct simulation *simulation, struct arena *arena,
 const char *simulation_find_orphan(struct simulation *simulation, struct arena *arena,
                                    const struct policy *policy)
 {
+    struct findings orphans = {.arena = arena};
+    impact_orphans(&orphans, &simulation->directory, policy, simulation->clock.manual.wall_ms);
+    if (orphans.count)
+        return (const char *)orphans.lines[0].data;
     size_t cursor = 0;
     for (const struct account_credit *credit;
          (credit = map_next(&simulation->directory.credits, &cursor));) {

@@ -35,6 +35,6 @@ const struct settlement *simulation_settle(struct simulation *simulation, struct
 /* Returns what is wrong, or NULL. */
 const char *simulation_grant(struct simulation *simulation, struct arena *arena,
                              const struct trace_step *step, Ration__V1__Granted *granted);
-/* Why a server would refuse this policy for the sake of a balance, or NULL. */
+/* Why a server would refuse this policy for the sake of a stored record or a balance, or NULL. */
 const char *simulation_find_orphan(struct simulation *simulation, struct arena *arena,
                                    const struct policy *policy);

@@ -145,3 +145,12 @@ holders: {{alice: {{keys: {{ci: "{key_hash("secret")}"}}}}}}
     lines = [f"::1 - secret {REQUEST}", f"::1 - - {REQUEST.replace('/x', '/x?api_key=secret')}"]
     done = replay(tmp_path, policy=policy, input="\n".join(lines))
     assert ([answer["holder"] for answer in done.answers], "secret" in done.stdout) == (["alice"] * 2, False)
+
+
+def test_a_traces_reload_that_would_orphan_an_account_is_refused_as_a_server_would(tmp_path):
+    (tmp_path / "accounts").write_text('{"holder":{"name":"a","plan":"pro"}}')
+    (tmp_path / "next.yaml").write_text("limits: {api: 1/day}")
+    trace = '{"at_ms":1,"policy":"next.yaml"}\n' + '{"at_ms":2,"consume":{"holder":"a"}}\n' * 2
+    policy = "{limits: {api: 1/day}, plans: {pro: {limits: {api: 3/day}}}}"
+    done = replay(tmp_path, "--accounts", "accounts", policy=policy, input=trace)
+    assert (done.returncode, done.statuses, 'no plan "pro"' in done.stderr) == (1, [200, 200], True)
