@@ -88,3 +88,8 @@ int registry_save(struct registry *registry);
  * page ends with its table. */
 int registry_scan(struct registry *registry, struct arena *arena, uint64_t *position, size_t most,
                   Changes *rows);
+
+/* Between registry.c and registry_rows.c. The first puts a write into memory alone, and is false if
+ * it is a key with no holder. */
+bool registry_publish(struct registry *registry, const struct write *write);
+void registry_drop_unsaved(struct registry *registry);

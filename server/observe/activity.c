@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/timestamp.h"
+#include "observe/minute.h"
 #include "observe/note.h"
 
 #include <assert.h>

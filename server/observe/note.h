@@ -1,33 +1,34 @@
-/* One call as it travels from a deciding thread to the activity thread, and the counts of the
- * current minute. For activity.c alone. */
+/* One call as it travels from a deciding thread to the activity thread. */
 #pragma once
 
 #include "observe/activity.h"
 
-void note_write(struct buffer *out, const struct decision *decision);
-void note_write_spending(struct buffer *out, const struct spending *spending);
-
-/* Set `max_callers` and zero the rest. */
-struct minute {
-    size_t max_callers;
-    struct arena arena;
-    uint64_t number;
-    struct map rows;
-    struct map near; /* those of ROW_NEAR, which take no caller's room */
-
-    struct counted_row *last_allowed_sums[ROW_OTHERS + 1];
-    size_t refused_holders;
-    size_t kept_refusals;
-    struct history_entry *unsaved;
-    size_t unsaved_count;
-    size_t unsaved_room;
+enum note_text {
+    NOTE_HOLDER,
+    NOTE_KEY_ID,
+    NOTE_CAUSE,
+    NOTE_IP,
+    NOTE_PLAN,
+    NOTE_ORG,
+    NOTE_SUBSCRIPTION,
+    NOTE_MEMBER_OF,
+    NOTE_DETAIL,
+    NOTE_REQUEST_ID,
+    NOTE_TEXTS,
 };
 
-/* Counts notes and moves past them. It stops at one of another minute, for which this one has to be
- * saved and cleared. */
-void minute_take_notes(struct minute *minute, struct text *notes);
-/* For calls that a feed had no room to note. */
-void minute_add_others(struct minute *minute, uint64_t allowed, uint64_t refused);
+/* Its texts follow it. */
+struct note_head {
+    uint64_t wall_ms;
+    int64_t spent; /* if not 0, it tells of no call, but of spending on its cause, a limit */
+    uint16_t status;
+    bool has_known_key;
+    bool is_limited_per_ip;
+    bool is_descriptor;
+    uint8_t used_percent; /* if not 0, it tells of no call, but of nearness to that limit */
+    uint32_t wait_seconds;
+    uint16_t sizes[NOTE_TEXTS];
+};
 
-void minute_mark_saved(struct minute *minute);
-void minute_clear(struct minute *minute);
+void note_write(struct buffer *out, const struct decision *decision);
+void note_write_spending(struct buffer *out, const struct spending *spending);
