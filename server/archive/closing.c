@@ -27,7 +27,8 @@ static void send_ended(struct closing *closing, const struct total *total, struc
         (uint64_t)MAX(total->prepaid, 0),
         total->included,
         total->is_unlimited,
-        (uint64_t)MAX(total->beyond, 0)};
+        (uint64_t)MAX(total->beyond, 0),
+        total->unrecorded};
     closing->cell.edit.is_made = true;
     posting_add_row(&(struct posting){&closing->transaction, closing->arena, .now = now},
                     &closing->cell,

@@ -10,7 +10,8 @@
 
 static uint64_t overage_of(const UsageRow *row, const struct total *total)
 {
-    uint64_t uncovered = row->used - MIN(row->used, row->prepaid + row->included);
+    uint64_t used = row->used + total->unrecorded;
+    uint64_t uncovered = used - MIN(used, row->prepaid + row->included);
     return row->unlimited ? 0 : MIN(uncovered, (uint64_t)MAX(total->beyond, 0));
 }
 
@@ -49,7 +50,7 @@ static void add_total(const struct report *report, const struct ledger_query *qu
     UsageRow *shown = report_total(report, from_wire(row->subject), total);
     shown->included -= MIN(shown->included, *counted);
     shown->overage = overage_of(shown, total);
-    *counted += shown->used - MIN(shown->used, shown->prepaid);
+    *counted += total->unrecorded + shown->used - MIN(shown->used, shown->prepaid);
     *ARENA_PUSH(report->arena, page->rows, page->n_rows) = shown;
 }
 
@@ -64,6 +65,7 @@ static void add_row(const struct report *report, const struct ledger_query *quer
                                   .used = (int64_t)ended->used,
                                   .prepaid = (int64_t)ended->prepaid,
                                   .beyond = (int64_t)ended->beyond,
+                                  .unrecorded = ended->unrecorded,
                                   .included = ended->included,
                                   .is_unlimited = ended->unlimited,
                                   .has_ended = true},

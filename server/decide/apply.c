@@ -53,6 +53,11 @@ void match_judge(const struct decision *decision, struct match *match)
 {
     struct posting posting = posting_of(decision);
     match_choose_cell(decision, match);
+    /* A balance must not pay for what others have used. */
+    if (match->sharing == SHARING_ALL && match->meter && match->meter->payer && match->rate.count) {
+        match->meter->payer = NULL;
+        match->meter->overage = OVERAGE_REFUSED;
+    }
     match->is_settled = false;
     match_open(&posting, match);
     match->wait_ms = 0;

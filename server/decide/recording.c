@@ -94,6 +94,9 @@ void recording_charge(const struct posting *posting, struct match *match, uint64
     struct totals totals = totals_read(posting->arena, meter->totals->state);
     struct total *total = totals_running(&totals, &match->rate, posting->now.wall_ms, false);
     add_use(posting, total, match, match->cost, meter->paid);
+    if (total->is_new && !match->rate.is_unlimited && !match->sharing && !match->inherits &&
+        !posting->transaction->doubt.cause)
+        total->unrecorded = match->budget.used - MIN(match->budget.used, match->cost - meter->paid);
     if (receipt_ms)
         hold(total, posting->now.wall_ms, receipt_ms);
     meter->recorded_from_ms = total->window.start_ms;

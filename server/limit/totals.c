@@ -5,7 +5,7 @@
 
 #include <assert.h>
 
-#define VARINTS_PER_TOTAL 9UL
+#define VARINTS_PER_TOTAL 10UL
 #define HAS_ENDED 1U
 #define IS_UNLIMITED 2U
 #define FLAG_BITS 2
@@ -17,8 +17,8 @@ static bool take_total(struct text *rest, struct total *total)
     if (!take_varint64(rest, &total->window.start_ms) || !take_varint64(rest, &length_ms) ||
         !take_varint64(rest, &total->opened_ms) || !take_varint64(rest, &flags) ||
         !take_signed(rest, &total->used) || !take_signed(rest, &total->prepaid) ||
-        !take_signed(rest, &total->beyond) || !take_signed(rest, &total->open_receipts) ||
-        !take_varint64(rest, &total->open_until_ms))
+        !take_signed(rest, &total->beyond) || !take_varint64(rest, &total->unrecorded) ||
+        !take_signed(rest, &total->open_receipts) || !take_varint64(rest, &total->open_until_ms))
         return false;
     total->window.end_ms = total->window.start_ms + length_ms;
     total->included = flags >> FLAG_BITS;
@@ -62,6 +62,7 @@ struct edit totals_write(struct arena *arena, const struct totals *totals)
         out = put_signed(out, total->used);
         out = put_signed(out, total->prepaid);
         out = put_signed(out, total->beyond);
+        out = put_varint(out, total->unrecorded);
         out = put_signed(out, total->open_receipts);
         out = put_varint(out, total->open_receipts ? total->open_until_ms : 0);
     }

@@ -20,6 +20,7 @@ from fleet import await_calm, race, start_fleet
 from gateways import GOOD, SNIPPETS
 from gateways import POLICY as GATEWAY_POLICY
 from harness import RELEASE, ROOT, eventually, free_port, remaining, request, run
+from test_fairness import flood
 from test_reliability import HOUR, Clock
 from valkey import Cluster, Valkey
 
@@ -582,13 +583,34 @@ def test_usage_shows_no_overage_that_the_report_lacks(serve):
 @pytest.mark.one_store
 def test_credit_that_another_replica_has_spent_stays_spent_while_valkey_is_away(serve, stack, tmp_path):
     valkey = Valkey(stack, tmp_path).start()
-    spender, other = start_fleet(serve, valkey, "limits: {wallet: {algorithm: prepaid, unit: tokens}}", count=2)
+    spender, other = start_fleet(
+        serve, valkey, "limits: {wallet: {algorithm: prepaid, unit: tokens}}", count=2
+    )
     spender.admin("Grant", holder="a", limit="wallet", amount=900, id="first")
     assert spender.consume(holder="a", cost={"tokens": 900})["status"] == 200
-    eventually(lambda: other.metrics()['counters{class="balance"}'] == 1)
+    eventually(lambda: other.metrics()['live_counters{class="balance"}'] == 1)
     valkey.kill()
     decision = other.consume(holder="a", cost={"tokens": 1})
     assert (decision["status"], decision["degraded"]) == (402, True)
+
+
+def test_use_from_before_recording_began_counts_towards_an_overage(serve):
+    policy = "limits: {tokens: {rate: 1000/month, per: org, unit: tokens, overage: allow%s}}"
+    server = serve(policy % "")
+    spend(server, "acme", 900)
+    server.reload(policy % ", record: true")
+    spend(server, "acme", 300)
+    assert [(row["used"], row["overage"]) for row in rows(server)] == [(300, 200)]
+
+
+@pytest.mark.one_store
+def test_a_balance_never_pays_for_a_budget_that_others_share(serve):
+    policy = "limits: {api: {rate: 5/month, overage: wallet}, wallet: {algorithm: prepaid}}"
+    server = serve(policy, "--max-memory", "1MiB", build=RELEASE)
+    server.admin("Grant", holder="late", limit="wallet", amount=9, id="first")
+    flood(server, {"holder": "h########"}, 30_000)
+    assert server.consume(holder="late")["status"] == 429
+    assert server.admin("GetUsage", caller={"holder": "late"}, limit="wallet")["budgets"][0]["balance"] == 9
 
 
 def test_only_what_was_let_past_a_quota_is_overage(serve):
