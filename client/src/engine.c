@@ -54,8 +54,10 @@ static void on_stream_end(void *context, struct request *request)
     ration_client *client = context;
     int status = request->grpc_status;
     if (status < 0 || status == GRPC_UNAVAILABLE) {
-        client->channel.is_draining |= status != GRPC_SEND_AGAIN;
-        snprintf(client->channel.drain_reason, REASON_BYTES, "%s", request->reason);
+        if (status != GRPC_SEND_AGAIN) {
+            client->channel.is_draining = true;
+            snprintf(client->channel.drain_reason, REASON_BYTES, "%s", request->reason);
+        }
         retry(client, request);
         return;
     }
@@ -90,6 +92,9 @@ static void drop_connection(ration_client *client, const char *problem, bool is_
         server->failures++;
     else
         back_off(client, server, is_silent, now_ms);
+    /* A server that wakes up later would charge calls whose numbers the others have forgotten. */
+    if (is_silent)
+        ration_transport_discard(&client->channel.transport);
     ration_channel_close(&client->channel);
     client->is_open = false;
     while (!TAILQ_EMPTY(&client->sent))
@@ -114,7 +119,6 @@ static void connect_or_give_up(ration_client *client, uint64_t now_ms)
         };
         ration_channel_open(&client->channel, &server->target);
         client->is_open = true;
-
         client->silent_since_ms = now_ms;
         return;
     }

@@ -108,6 +108,9 @@ static void answer_requests(struct stream *stream, const struct reply *reply)
             request->goes_alone = true; /* they were too much work together */
             request->tries--;
             end_request(stream->channel, request, GRPC_SEND_AGAIN, NULL);
+        } else if (failure && failure->code == GRPC_UNAVAILABLE && answer_count) {
+            /* The server took the message, so leaving it would only fail other calls too. */
+            end_request(stream->channel, request, GRPC_SEND_AGAIN, failure->message);
         } else if (failure) {
             end_request(stream->channel, request,
                         failure->code ? (int)(failure->code & 0xFF) : GRPC_UNKNOWN,

@@ -68,6 +68,13 @@ void ration_transport_close(struct transport *transport)
         freeaddrinfo(transport->addresses);
 }
 
+void ration_transport_discard(const struct transport *transport)
+{
+    if (transport->fd >= 0)
+        setsockopt(transport->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+                   sizeof(struct linger));
+}
+
 static bool is_ip_address(const char *name)
 {
     struct in_addr unused;

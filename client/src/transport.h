@@ -29,6 +29,8 @@ struct transport {
 
 void ration_transport_open(struct transport *transport, const struct target *target);
 void ration_transport_close(struct transport *transport);
+/* Has the close reset the connection, so that what the server has yet to read is lost. */
+void ration_transport_discard(const struct transport *transport);
 
 /* Takes the steps towards `is_ready` that need no waiting, and returns whether it finished any. */
 bool ration_transport_connect(struct transport *transport);

@@ -164,6 +164,7 @@ static void on_ready(uv_poll_t *poll, int status, int events)
     struct connection *connection = poll->data;
     connection->server->wire.size = 0;
     bool is_shed = !connection->peer.list;
+    /* After a reset, what it has sent stays unread: libration has taken those calls elsewhere. */
     if (status < 0 || is_shed || !(events & UV_READABLE ? receive(connection) : flush(connection)))
         close_connection(connection);
 }

@@ -3,15 +3,18 @@
 import http.server
 import os
 import select
+import signal
 import socket
 import subprocess
 import threading
 from contextlib import suppress
 
 import pytest
+from fleet import start_fleet
 from gateways import nginx_command
 from harness import ASAN, RELEASE, ROOT, TSAN, eventually, free_port, key_hash, pause, request
 from test_security import tls_flags
+from valkey import Valkey
 
 OK, UNAVAILABLE, INVALID_CALL, DENIED, FAILED = range(5)
 LARGE = "limits: {api: {rate: 1/3000d, burst: 5000}}"
@@ -149,6 +152,28 @@ def test_it_fails_over_past_dead_and_paused_servers_within_one_call(serve, clien
     assert ask("consume a")["error"] == OK
     pause(first.process)
     assert [ask("consume a")["remaining"] for _ in range(2)] == [[4], [3]]
+
+
+def test_a_paused_server_does_not_charge_a_call_that_has_gone_elsewhere(serve, client):
+    first, second = serve(), serve()
+    ask = client(first.grpc, second.grpc, timeout_ms=3000)
+    assert ask("consume a")["remaining"] == [4]
+    pause(first.process)
+    assert ask("consume a")["error"] == OK
+    first.process.send_signal(signal.SIGCONT)
+    assert (first.left("a"), second.left("a")) == (4, 4)
+
+
+@pytest.mark.one_store
+def test_a_call_that_a_server_cannot_serve_fails_no_other(serve, client, stack, tmp_path):
+    valkey = Valkey(stack, tmp_path).start()
+    issuer, server = start_fleet(serve, valkey, "limits: {streams: {concurrent: 9}}", count=2)
+    receipt = issuer.consume(holder="a")["receipt"]
+    valkey.kill()
+    ask = client(server.grpc)
+    for holder in "bcd":
+        assert ask(f"settle {receipt} tokens 1") == [UNAVAILABLE, 0]
+        assert ask(f"consume {holder}")["error"] == OK
 
 
 def test_a_lost_reply_is_not_charged_twice(serve, client, stack):
