@@ -5,7 +5,9 @@
 #include "../unit/support.h"
 #include "base/memory.h"
 #include "decide/recording.h"
+#include "decide/settlement.h"
 #include "fleet/counters/room.h"
+#include "fleet/counters/value.h"
 
 #include <sodium.h>
 #include <stdlib.h>
@@ -407,6 +409,131 @@ SCENARIO(a_call_is_answered_before_its_deadline_or_dropped_if_it_is_cancelled, q
     arena_free(&patient->arena);
 }
 
+static const char in_flight[] = "limits:\n"
+                                "  slots: {concurrent: 3000}\n"
+                                "  tokens: {rate: 1000000/month, unit: tokens}\n";
+
+struct report {
+    struct inbox_item item;
+    Settlement request;
+    struct settlement settlement;
+    bool is_done;
+};
+
+static void note_settled(struct settlement *settlement)
+{
+    CONTAINER_OF(settlement, struct report, settlement)->is_done = true;
+}
+
+static void start_report(struct inbox_item *item, struct decider *decider)
+{
+    struct report *report = CONTAINER_OF(item, struct report, item);
+    report->settlement.decider = decider;
+    settlement_start(&report->settlement);
+}
+
+/* Settles an allowed Consume at one token, on the replica that answered it. */
+static struct report *settle(struct question *question)
+{
+    struct report *report = arena_alloc(&question->arena, sizeof *report);
+    *report = (struct report){
+        {.start = start_report},
+        RATION__V1__SETTLEMENT__INIT,
+        {.arena = &question->arena, .request = &report->request, .done = note_settled}};
+    report->request.receipt = question->decision->reply.receipt;
+    Ration__V1__Call__CostEntry *cost = MESSAGE_ADD(&question->arena, &report->request, cost,
+                                                    ration__v1__call__cost_entry__descriptor);
+    cost->key = to_wire(TEXT("tokens"));
+    cost->value = 1;
+    replica_send(question->replica, &report->item);
+    return report;
+}
+
+/* A gateway whose requests last from no time to some 100 ms. */
+static void serve_requests_for(uint64_t span_ms, bool has_pauses)
+{
+    struct {
+        struct question *question;
+        struct report *report;
+    } requests[24] = {0};
+    uint64_t end_ns = world_now_ns + span_ms * MS;
+    for (size_t open_count = 0; open_count || world_now_ns < end_ns; world_sleep(chance(MS))) {
+        size_t i = chance(COUNT_OF(requests));
+        struct question *question = requests[i].question;
+        const struct report *report = requests[i].report;
+        if (has_pauses && !chance(100))
+            any_replica()->machine.paused_until_ns = world_now_ns + 120 * MS;
+        if (!question && world_now_ns < end_ns) {
+            requests[i].question = ask(any_replica(), ACTION_CONSUME, chance(HOLDERS), 0);
+            requests[i].question->is_awaited = true;
+            open_count++;
+        } else if (!question || !question->decision) {
+            continue;
+        } else if (!report && question->decision->reply.outcome == OUTCOME(ALLOWED)) {
+            requests[i].report = settle(question);
+        } else if (!report || report->is_done) {
+            assert_true(!report || (!report->settlement.failure &&
+                                    report->settlement.reply.result == SETTLED_AS(SETTLED)));
+            arena_free(&question->arena);
+            memset(&requests[i], 0, sizeof *requests);
+            open_count--;
+        }
+    }
+}
+
+SCENARIO(each_receipt_is_settled_and_its_slot_freed_through_stalls, in_flight, false)
+{
+    for (int stall = 0; stall < 4; stall++) {
+        fake_valkey.nodes[any_node()].paused_until_ns =
+            world_now_ns + (150 + chance(stall % 2 ? 1500 : 400)) * MS;
+        serve_requests_for(stall % 2 ? 1800 : 700, false);
+        await_calm();
+    }
+    assert_true(counts.degraded > 0);
+    for (size_t holder = 0; holder < HOLDERS; holder++) {
+        assert_int_equal(charged(holder, 0, 0), 0);
+        assert_int_equal(charged(holder, 0, 1), counts.admitted[holder][0]);
+    }
+}
+
+SCENARIO(a_call_that_was_written_in_part_and_then_refused_holds_no_slot,
+         "limits: {slots: {concurrent: 1}, all: {rate: 1000000/month, per: global}}", false)
+{
+    serve_requests_for(4000, true);
+    await_calm();
+    for (size_t holder = 0; holder < HOLDERS; holder++)
+        assert_int_equal(charged(holder, 0, 0), 0);
+}
+
+SCENARIO(a_call_that_is_cancelled_on_its_way_to_valkey_holds_no_slot, in_flight, false)
+{
+    for (unsigned node = 0; node < fake_valkey.node_count; node++)
+        fake_valkey.nodes[node].paused_until_ns = world_now_ns + 400 * MS;
+    struct question *cancelled = ask(&replicas[0], ACTION_CONSUME, 0, 0);
+    ask(&replicas[0], ACTION_CONSUME, 0, 0)->patience.deadline_ns = world_now_ns + 900 * MS;
+    world_sleep(10 * MS);
+    cancelled->patience.is_cancelled = true;
+    await_calm();
+    assert_int_equal(charged(0, 0, 0), 1);
+}
+
+SCENARIO(a_repeat_of_a_degraded_call_is_not_charged_as_valkey_returns, quotas, false)
+{
+    for (unsigned node = 0; node < fake_valkey.node_count; node++)
+        fake_valkey.nodes[node].paused_until_ns = world_now_ns + 24 * MS;
+    ask(&replicas[0], ACTION_CHECK, 1, 1);
+    world_sleep(5 * MS);
+    for (int tries = 0; tries < 2; tries++) {
+        struct question *question = ask(&replicas[0], ACTION_CONSUME, 0, 0);
+        question->call.idempotency_key = to_wire(TEXT("once"));
+        question->patience.deadline_ns = world_now_ns + (tries ? 900 : 20) * MS;
+        assert_int_equal(await_answer(question)->is_repeat, tries);
+        arena_free(&question->arena);
+    }
+    await_calm();
+    assert_int_equal(charged(0, 0, 0), 1);
+}
+
 #define GRANTED 100000
 
 static void grant_to_all(void)
@@ -464,9 +591,37 @@ SCENARIO(totals_and_balances_are_exact_after_a_loss_that_one_replica_has_slept_t
     assert_books_add_up();
 }
 
+TEST(a_damaged_backlog_is_not_read)
+{
+    struct arena arena = {0};
+    const struct instant now = {ORIGIN_MS, ORIGIN_MS};
+    const struct backlog sound = {
+        &token_bucket, {5, 60000, .capacity = 5}, 3, .view = {TEXT("x"), ORIGIN_MS + 1}};
+    struct backlog damaged[] = {sound, sound, sound, sound, sound, sound}, read;
+    damaged[0].rate.count = 0;
+    damaged[1].rate.period_ms = 0;
+    damaged[2].replica_count = 0;
+    damaged[3].rate.calendar = CALENDAR_YEAR + 1;
+    damaged[4].rate.zone = &(struct zone){&(struct zone_offset){0, INT64_MIN}, 1};
+    damaged[5].rate.anchor_ms = INT64_MAX;
+    assert_true(backlog_read(&arena, backlog_write(&arena, &sound, now, now).tail, &read));
+    for (size_t i = 0; i < COUNT_OF(damaged); i++)
+        assert_false(
+            backlog_read(&arena, backlog_write(&arena, &damaged[i], now, now).tail, &read));
+    arena_free(&arena);
+}
+
+TEST(a_value_with_the_version_of_a_turn_is_not_read)
+{
+    const char zeros[VERSION_BYTES + EXPIRY_BYTES + 1] = {0};
+    assert_false(value_read_head((struct text){zeros, sizeof zeros}, &(struct value_head){0}));
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_damaged_backlog_is_not_read),
+        cmocka_unit_test(a_value_with_the_version_of_a_turn_is_not_read),
         cmocka_unit_test(totals_and_balances_are_exact_through_outages_and_lost_replies),
         cmocka_unit_test(
             totals_and_balances_are_exact_after_a_loss_that_one_replica_has_slept_through),
@@ -481,6 +636,10 @@ int main(int argc, char **argv)
         cmocka_unit_test(what_valkey_loses_is_put_back_before_any_replica_decides_on_it),
         cmocka_unit_test(a_step_of_valkeys_clock_refills_only_that_time),
         cmocka_unit_test(a_call_is_answered_before_its_deadline_or_dropped_if_it_is_cancelled),
+        cmocka_unit_test(each_receipt_is_settled_and_its_slot_freed_through_stalls),
+        cmocka_unit_test(a_call_that_was_written_in_part_and_then_refused_holds_no_slot),
+        cmocka_unit_test(a_call_that_is_cancelled_on_its_way_to_valkey_holds_no_slot),
+        cmocka_unit_test(a_repeat_of_a_degraded_call_is_not_charged_as_valkey_returns),
     };
     setenv("CMOCKA_TEST_ABORT", "1", 1); /* no test can follow one whose threads are left behind */
     if (argc > 1)

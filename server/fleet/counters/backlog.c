@@ -1,7 +1,9 @@
 #include "fleet/counters/backlog.h"
 
+#include "base/bounds.h"
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "base/timestamp.h"
 #include "store/counter.h"
 #include "wire/admin.h"
 
@@ -58,13 +60,11 @@ static struct state read_state(const Ration__V1__Backlog__State *stored)
                   : (struct state){0};
 }
 
-bool backlog_read(struct arena *arena, struct text bytes, struct backlog *backlog)
+static bool read_message(struct arena *arena, struct text bytes, struct backlog *backlog)
 {
-    if (!bytes.size || bytes.data[0])
-        return read_format_2(arena, bytes, backlog);
     const char *problem;
     const Ration__V1__Backlog *stored =
-        message_decode(arena, &DESCRIPTOR_OF(backlog), text_skip(bytes, 1), &problem);
+        message_decode(arena, &DESCRIPTOR_OF(backlog), bytes, &problem);
     if (!stored || stored->algorithm > ALGORITHM_COUNT)
         return false;
     *backlog = (struct backlog){
@@ -84,6 +84,44 @@ bool backlog_read(struct arena *arena, struct text bytes, struct backlog *backlo
     return true;
 }
 
+static bool is_zone_sound(const struct zone *zone)
+{
+    int64_t earliest_ms = 0;
+    for (size_t i = 0; zone && i < zone->count; i++) {
+        struct zone_offset each = zone->offsets[i];
+        if (each.from_ms < earliest_ms || each.from_ms > (int64_t)LAST_EXPIRY_MS ||
+            each.offset_ms <= -(int64_t)DAY_MS || each.offset_ms >= (int64_t)DAY_MS)
+            return false;
+        earliest_ms = each.from_ms + 1;
+    }
+    return true;
+}
+
+/* The algorithms take for granted what a policy ensures. */
+static bool is_sound(const struct backlog *backlog)
+{
+    const struct algorithm *algorithm = backlog->algorithm;
+    const struct rate *rate = &backlog->rate;
+    const uint64_t times_ms[] = {backlog->base.expires_ms, backlog->view.expires_ms,
+                                 backlog->changed.steady_ms, backlog->changed.wall_ms,
+                                 rate->anchor_ms};
+    for (size_t i = 0; i < COUNT_OF(times_ms); i++)
+        if (times_ms[i] > LAST_EXPIRY_MS)
+            return false;
+    if (!backlog->replica_count || rate->calendar > CALENDAR_YEAR || !is_zone_sound(rate->zone))
+        return false;
+    return !algorithm || algorithm == &prepaid || algorithm == &recorded_totals ||
+           (algorithm_takes(algorithm, rate) && rate->period_ms &&
+            rate->period_ms <= MAX_PERIOD_DAYS * DAY_MS);
+}
+
+bool backlog_read(struct arena *arena, struct text bytes, struct backlog *backlog)
+{
+    bool is_read = bytes.size && !bytes.data[0] ? read_message(arena, text_skip(bytes, 1), backlog)
+                                                : read_format_2(arena, bytes, backlog);
+    return is_read && is_sound(backlog);
+}
+
 static Ration__V1__Backlog__State *describe_state(struct arena *arena, struct state state)
 {
     Ration__V1__Backlog__State *stored = message_new(arena, &DESCRIPTOR_OF(backlog__state));
@@ -97,6 +135,9 @@ struct edit backlog_write(struct arena *arena, const struct backlog *backlog, st
 {
     now = backlog_time(backlog, now);
     uint64_t expires_ms = MAX(backlog->base.expires_ms, backlog->view.expires_ms);
+    /* A slot that it has taken and freed may be on its way to Valkey. */
+    if (backlog->algorithm == &concurrency)
+        expires_ms = MAX(expires_ms, now.steady_ms + backlog->rate.period_ms);
     if (expires_ms <= now.steady_ms)
         return (struct edit){.is_made = true};
     const struct rate *rate = &backlog->rate;
@@ -141,7 +182,7 @@ static int64_t spent_in(struct arena *arena, const struct backlog *backlog, stru
                         struct instant now)
 {
     struct budget budget = open_budget(arena, backlog, state, now, &(struct edit){0});
-    return (int64_t)(budget.used + budget.set_aside);
+    return (int64_t)(MIN(budget.used, MAX_USED) + MIN(budget.set_aside, MAX_USED));
 }
 
 int64_t backlog_owed(struct arena *arena, const struct backlog *backlog, struct instant now)
@@ -188,14 +229,46 @@ void backlog_credit(struct arena *arena, struct backlog *backlog, int64_t amount
     *side = state_edited(arena, *side, &edit);
 }
 
-void backlog_credit_change(struct arena *arena, struct backlog *backlog, struct state before,
-                           struct state after, struct instant then)
+/* `state`, with the change from `before` to `after`. */
+static struct state merged(struct arena *arena, const struct backlog *backlog, struct state state,
+                           struct state before, struct state after, struct instant then)
 {
     struct backlog change = *backlog;
     change.base = before;
     change.view = after;
-    struct edit edit = backlog_pay(arena, &change, backlog->base, 1, backlog_time(backlog, then));
-    backlog->base = state_edited(arena, backlog->base, &edit);
+    struct edit edit = backlog_pay(arena, &change, state, 1, backlog_time(backlog, then));
+    return state_edited(arena, state, &edit);
+}
+
+void backlog_credit_change(struct arena *arena, struct backlog *backlog, struct state before,
+                           struct state after, struct instant then)
+{
+    backlog->base = merged(arena, backlog, backlog->base, before, after, then);
+}
+
+void backlog_credit_slot(struct arena *arena, struct backlog *backlog, struct slot slot,
+                         struct instant then)
+{
+    if (!slot_free(arena, backlog->base, slot.id, then).is_made)
+        backlog_credit_change(arena, backlog, (struct state){0}, slot.state, then);
+    /* If the call has taken it again without Valkey, it lapses later, and stays. */
+    struct text view = backlog->view.bytes;
+    if (view.size && memmem(view.data, view.size, slot.state.bytes.data, slot.state.bytes.size)) {
+        struct edit edit = slot_free(arena, backlog->view, slot.id, then);
+        backlog->view = state_edited(arena, backlog->view, &edit);
+    }
+}
+
+void backlog_learn_slot(struct arena *arena, struct backlog *backlog, struct state known,
+                        uint64_t id, struct instant now)
+{
+    struct edit freed = slot_free(arena, known, id, now);
+    if (!freed.is_made || slot_free(arena, backlog->base, id, now).is_made)
+        return;
+    struct state without = state_edited(arena, known, &freed);
+    backlog->base = merged(arena, backlog, backlog->base, without, known, now);
+    if (!slot_free(arena, backlog->view, id, now).is_made)
+        backlog->view = merged(arena, backlog, backlog->view, without, known, now);
 }
 
 void backlog_rescale(struct arena *arena, struct backlog *backlog, unsigned replica_count,
@@ -205,10 +278,10 @@ void backlog_rescale(struct arena *arena, struct backlog *backlog, unsigned repl
         backlog->replica_count == replica_count)
         return;
     int64_t owed = backlog_owed(arena, backlog, now);
-    struct edit merged = backlog_is_amount(backlog)
-                             ? (struct edit){0}
-                             : backlog_pay(arena, backlog, backlog->base, replica_count, now);
-    backlog->view = state_edited(arena, backlog->base, &merged);
+    struct edit edit = backlog_is_amount(backlog)
+                           ? (struct edit){0}
+                           : backlog_pay(arena, backlog, backlog->base, replica_count, now);
+    backlog->view = state_edited(arena, backlog->base, &edit);
     backlog->replica_count = replica_count;
     backlog_credit(arena, backlog, -owed, now);
 }

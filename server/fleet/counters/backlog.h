@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "limit/algorithm.h"
+#include "fleet/counters/slot.h"
 
 struct backlog {
     const struct algorithm *algorithm; /* NULL for bytes that are to be stored as they are */
@@ -42,9 +42,15 @@ int64_t backlog_owed(struct arena *arena, const struct backlog *backlog, struct 
 /* Notes that Valkey was charged `amount` at the time `then`. */
 void backlog_credit(struct arena *arena, struct backlog *backlog, int64_t amount,
                     struct instant then);
-/* The same for totals, whose charges are no one amount. */
+/* The same for totals and slots, whose charges are no one amount. */
 void backlog_credit_change(struct arena *arena, struct backlog *backlog, struct state before,
                            struct state after, struct instant then);
+/* The same for a slot that no caller was told of. */
+void backlog_credit_slot(struct arena *arena, struct backlog *backlog, struct slot slot,
+                         struct instant then);
+/* Adds a slot that was taken in Valkey after the backlog began, if `known` has it. */
+void backlog_learn_slot(struct arena *arena, struct backlog *backlog, struct state known,
+                        uint64_t id, struct instant now);
 
 /* Keeps what it owes, for another number of replicas. */
 void backlog_rescale(struct arena *arena, struct backlog *backlog, unsigned replica_count,

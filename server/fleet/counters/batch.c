@@ -105,13 +105,22 @@ static void add_event(struct batch *batch, struct entry *about, struct text byte
 static void note_change(struct batch *batch, struct pending *call, struct entry *entry,
                         const struct edit *edit)
 {
-    struct totals_change *change = arena_alloc(&batch->arena, sizeof *change);
-    *change = (struct totals_change){
+    struct cell_change *change = arena_alloc(&batch->arena, sizeof *change);
+    *change = (struct cell_change){
         call->changes,
         entry,
         {arena_copy(&batch->arena, entry->state.bytes), entry->state.expires_ms},
         .after = {arena_copy(&batch->arena, edit->tail), edit->expires_ms}};
     *ARENA_PUSH(&batch->arena, batch->changes, batch->change_count) = call->changes = change;
+}
+
+static void undo_try(struct batch *batch, struct entry *entry, const struct undo *undo)
+{
+    struct edit edit = entry->cell.algorithm == &concurrency
+                           ? slot_free(&batch->arena, entry->state, undo->slot_id, batch->now)
+                           : (struct edit){true, 0, undo->state.bytes, undo->state.expires_ms};
+    if (edit.is_made)
+        make_edit(batch, entry, &edit);
 }
 
 static void run(struct batch *batch, struct pending *call, struct entry **entries)
@@ -120,11 +129,8 @@ static void run(struct batch *batch, struct pending *call, struct entry **entrie
     for (size_t i = 0; i < transaction->count; i++) {
         struct cell *cell = &transaction->cells[i];
         join(batch, entries[i], cell, entries[0]);
-        const struct undo *undo = call->undos ? &call->undos[i] : NULL;
-        if (undo && undo->is_due)
-            make_edit(
-                batch, entries[i],
-                &(struct edit){.tail = undo->state.bytes, .expires_ms = undo->state.expires_ms});
+        if (call->undos && call->undos[i].is_due)
+            undo_try(batch, entries[i], &call->undos[i]);
         cell->state = entries[i]->state;
     }
     transaction_apply(transaction, batch->now);
@@ -137,7 +143,10 @@ static void run(struct batch *batch, struct pending *call, struct entry **entrie
             entries[i]->first_editor = call;
         entries[i]->unanswered_charge += cell->charged;
         entries[i]->cell.label = cell->label;
-        if (cell->algorithm == &recorded_totals)
+        /* A payment changes many slots at once. */
+        if (cell->algorithm == &recorded_totals ||
+            (entries[i]->cell.algorithm == &concurrency && transaction->needs_certainty &&
+             !cell->edit.kept))
             note_change(batch, call, entries[i], &cell->edit);
         make_edit(batch, entries[i], &cell->edit);
     }
@@ -253,26 +262,46 @@ void batch_release(struct pending *call, bool do_charges_stand)
     const struct transaction *transaction = call->transaction;
     for (size_t i = 0; do_charges_stand && i < transaction->count; i++)
         call->entries[i]->unanswered_charge -= transaction->cells[i].charged;
-    for (struct totals_change *change = call->changes; change; change = change->next)
+    for (struct cell_change *change = call->changes; change; change = change->next)
         change->stands = do_charges_stand;
     call->batch->calls[call->place] = NULL;
     call->batch = NULL;
 }
 
-/* A counter's part is given back by its algorithm instead. */
+void batch_abandon(struct pending *call)
+{
+    struct batch *batch = call->batch;
+    const struct transaction *transaction = call->transaction;
+    for (size_t i = 0; i < transaction->count; i++) {
+        struct slot slot =
+            slot_taken(&batch->arena, transaction, &transaction->cells[i], batch->now);
+        if (slot.state.bytes.size)
+            *ARENA_PUSH(&batch->arena, batch->lost_slots, batch->lost_slot_count) =
+                (struct lost_slot){call->entries[i], slot};
+    }
+    batch_release(call, false);
+}
+
+/* Amounts and totals are given back through the backlogs instead. */
 static void note_undos(struct pending *call)
 {
     const struct transaction *transaction = call->transaction;
     for (size_t i = 0; i < transaction->count; i++) {
         const struct entry *entry = call->entries[i];
-        if (!entry->is_written || entry->first_editor != call ||
-            cell_role(&entry->cell) == ROLE_COUNTER)
+        if (!entry->is_written)
+            continue;
+        struct slot slot =
+            slot_taken(&call->arena, transaction, &transaction->cells[i], call->batch->now);
+        if (!slot.state.bytes.size &&
+            (entry->first_editor != call || cell_role(&entry->cell) == ROLE_COUNTER))
             continue;
         if (!call->undos)
             call->undos = ARENA_NEW(&call->arena, struct undo, transaction->count);
         struct state before = value_open(entry->known, call->batch->now.steady_ms);
-        call->undos[i] =
-            (struct undo){true, {arena_copy(&call->arena, before.bytes), before.expires_ms}};
+        call->undos[i] = slot.state.bytes.size
+                             ? (struct undo){true, .slot_id = slot.id}
+                             : (struct undo){true, .state = {arena_copy(&call->arena, before.bytes),
+                                                             before.expires_ms}};
     }
 }
 
@@ -304,7 +333,9 @@ void batch_carry_over(struct batch *next, struct pending *call)
 struct surplus {
     int64_t amount;
     struct instant then;
-    const struct totals_change *change; /* in place of an amount */
+    /* One of these may stand in place of an amount. */
+    const struct cell_change *change;
+    const struct slot *slot;
 };
 
 static bool credit_surplus(void *context, struct arena *arena, struct backlog *backlog)
@@ -313,6 +344,8 @@ static bool credit_surplus(void *context, struct arena *arena, struct backlog *b
     if (surplus->change)
         backlog_credit_change(arena, backlog, surplus->change->before, surplus->change->after,
                               surplus->then);
+    else if (surplus->slot)
+        backlog_credit_slot(arena, backlog, *surplus->slot, surplus->then);
     else
         backlog_credit(arena, backlog, surplus->amount, surplus->then);
     return true;
@@ -328,10 +361,16 @@ void batch_free(struct batch *batch, struct fallback *fallback)
                 &(struct surplus){entry->unanswered_charge, .then = batch->now});
     }
     for (size_t i = 0; i < batch->change_count; i++) {
-        const struct totals_change *change = batch->changes[i];
+        const struct cell_change *change = batch->changes[i];
         if (change->entry->is_written && !change->stands)
             fallback_change_backlog(fallback, &change->entry->cell, credit_surplus,
-                                    &(struct surplus){0, batch->now, change});
+                                    &(struct surplus){.then = batch->now, .change = change});
+    }
+    for (size_t i = 0; i < batch->lost_slot_count; i++) {
+        const struct lost_slot *lost = &batch->lost_slots[i];
+        if (lost->entry->is_written)
+            fallback_change_backlog(fallback, &lost->entry->cell, credit_surplus,
+                                    &(struct surplus){.then = batch->now, .slot = &lost->slot});
     }
     arena_free(&batch->arena);
     free(batch);

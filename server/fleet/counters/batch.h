@@ -22,25 +22,33 @@ struct pending {
     struct batch *batch;    /* NULL unless it is in flight */
     size_t place;           /* among that one's calls */
     struct entry **entries; /* by cell */
-    struct totals_change *changes;
+    struct cell_change *changes;
 
     bool was_tried;
     bool may_have_turn;
-    /* If a try was written only in part: by cell, what those that are no counters held before. */
+    /* If a try was written only in part: by cell, what those that are no counters held before, or
+     * the slot that it took. */
     struct undo {
         bool is_due;
         struct state state;
+        uint64_t slot_id;
     } * undos;
     struct arena arena;
 };
 
-/* What one call has done to a cell of totals. */
-struct totals_change {
-    struct totals_change *next; /* of the same call */
+/* What one call has done to a cell of totals, or a payment to one of slots. */
+struct cell_change {
+    struct cell_change *next; /* of the same call */
     struct entry *entry;
     struct state before;
     struct state after;
     bool stands; /* its call has been answered from this batch */
+};
+
+/* The slot of a call that has left its batch. */
+struct lost_slot {
+    struct entry *entry;
+    struct slot slot;
 };
 
 /* The pages of a value that a reading fetches. Those before them are taken to be as known. */
@@ -112,8 +120,10 @@ struct batch {
     size_t entry_count;
     size_t weight; /* about a unit for each cell, and more for long ones */
     struct group *groups;
-    struct totals_change **changes;
+    struct cell_change **changes;
     size_t change_count;
+    struct lost_slot *lost_slots;
+    size_t lost_slot_count;
 
     struct commit *commits;
     size_t unanswered_count;
@@ -145,6 +155,9 @@ static inline struct group *group_of(const struct pending *call)
 /* Takes a call out of its batch. Unless its charges stand, they are given back if they are written.
  */
 void batch_release(struct pending *call, bool do_charges_stand);
+/* For a call that leaves before its batch is answered, and whose charges are not to stand. Its
+ * slots are given back too. */
+void batch_abandon(struct pending *call);
 /* Takes out a call whose group was answered, but is not done, to run again in `next`. */
 void batch_carry_over(struct batch *next, struct pending *call);
 /* Once all is answered. What has to be given back goes on the backlogs. */

@@ -15,6 +15,14 @@ struct on_backlogs {
     void *context;
 };
 
+static struct state last_known(struct on_backlogs *on_backlogs, const struct cell *cell,
+                               struct instant now)
+{
+    return value_open(counters_copy(on_backlogs->fleet->cache, &cell->key, cell->label.class,
+                                    &on_backlogs->arena),
+                      now.steady_ms);
+}
+
 /* `cell` holds the stored backlog, if there is one. */
 static struct backlog open_backlog(struct on_backlogs *on_backlogs, const struct cell *cell,
                                    struct instant now)
@@ -22,9 +30,7 @@ static struct backlog open_backlog(struct on_backlogs *on_backlogs, const struct
     struct fleet *fleet = on_backlogs->fleet;
     struct backlog backlog;
     if (!backlog_read(&on_backlogs->arena, cell->state.bytes, &backlog)) {
-        struct state known = value_open(
-            counters_copy(fleet->cache, &cell->key, cell->label.class, &on_backlogs->arena),
-            now.steady_ms);
+        struct state known = last_known(on_backlogs, cell, now);
         backlog =
             (struct backlog){.replica_count = fleet->replica_count, .base = known, .view = known};
     }
@@ -47,6 +53,10 @@ static void apply_fallback(struct transaction *transaction, struct instant local
     for (size_t i = 0; i < inner->count; i++) {
         backlogs[i] = open_backlog(on_backlogs, &transaction->cells[i], now);
         backlog_rescale(&on_backlogs->arena, &backlogs[i], inner->doubt.cost_factor, now);
+        uint64_t slot_id;
+        if (backlogs[i].algorithm == &concurrency && slot_id_of(inner, &slot_id))
+            backlog_learn_slot(&on_backlogs->arena, &backlogs[i],
+                               last_known(on_backlogs, &transaction->cells[i], now), slot_id, now);
         inner->cells[i] = transaction->cells[i];
         now = backlog_time(&backlogs[i], now);
     }
@@ -85,15 +95,17 @@ void fallback_run(struct fallback *fallback, struct transaction *transaction)
     run(fallback, &on_backlogs);
 }
 
-bool fallback_is_in_grace(const struct fleet *fleet, const struct transaction *transaction)
+bool fallback_is_due(const struct fleet *fleet, const struct transaction *transaction)
 {
     struct arena arena = {0};
     bool has_backlog = false;
-    for (size_t i = 0; !has_backlog && i < transaction->count; i++)
-        has_backlog = fleet_is_in_grace(fleet, value_lane(&transaction->cells[i].key)) &&
-                      counters_copy(fleet->local->counters, &transaction->cells[i].key,
-                                    transaction->cells[i].label.class, &arena)
-                          .bytes.size;
+    bool may_be_in_grace = was_lately(fleet->last_fallback_ns);
+    for (const struct cell *cell = transaction->cells;
+         !has_backlog && cell < transaction->cells + transaction->count; cell++)
+        has_backlog =
+            (cell_role(cell) != ROLE_COUNTER ||
+             (may_be_in_grace && fleet_is_in_grace(fleet, value_lane(&cell->key)))) &&
+            counters_copy(fleet->local->counters, &cell->key, cell->label.class, &arena).bytes.size;
     arena_free(&arena);
     return has_backlog;
 }

@@ -15,8 +15,9 @@ struct fallback fallback_open(struct fleet *fleet);
 /* Applies the transaction; it is for the caller to call its `done`. */
 void fallback_run(struct fallback *fallback, struct transaction *transaction);
 
-/* Whether one of its counters has a backlog, in a lane that is in grace. */
-bool fallback_is_in_grace(const struct fleet *fleet, const struct transaction *transaction);
+/* Whether it has to fall back although Valkey answers: one of its counters has a backlog in a lane
+ * that is in grace, or Valkey has yet to get its receipt or remembered answer. */
+bool fallback_is_due(const struct fleet *fleet, const struct transaction *transaction);
 
 /* Changes one backlog in place. If there is none, `change` gets a blank one for the last known
  * state, with the cell's terms. It returns whether to keep the backlog. */

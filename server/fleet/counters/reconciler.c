@@ -109,12 +109,14 @@ static bool note_paid(void *context, struct arena *arena, struct backlog *backlo
     if (state_equal(backlog->base, payment->backlog.base) &&
         backlog->replica_count == payment->backlog.replica_count)
         backlog->base = payment->backlog.view;
-    else if (backlog->algorithm == &recorded_totals)
+    else if (backlog->algorithm && backlog->algorithm->merge)
         backlog_credit_change(arena, backlog, payment->backlog.base, payment->backlog.view,
                               round->now);
     else
         backlog_credit(arena, backlog, payment->amount, round->now);
-    return backlog_owed(arena, backlog, round->now) || is_in_grace(payment);
+    /* A receipt stays for the rest of the pass, or its Settle could overtake its charges. */
+    return backlog_owed(arena, backlog, round->now) || is_in_grace(payment) ||
+           (payment->amount && cell_role(&payment->cell) == ROLE_RECEIPT);
 }
 
 void reconciler_run(struct reconciler *reconciler)

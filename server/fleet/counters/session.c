@@ -117,9 +117,15 @@ static void give_up(struct fleet_session *session, struct pending *call, enum fa
     struct transaction *transaction = call->transaction;
     bool falls_back = fate == FATE_FALL_BACK && can_fall_back(transaction);
     /* A retry would get the answer that goes with the charge. */
-    if (call->batch)
-        batch_release(call, !falls_back &&
-                                (transaction->is_repeatable || has_role(transaction, ROLE_ANSWER)));
+    bool do_charges_stand =
+        !falls_back && (transaction->is_repeatable || has_role(transaction, ROLE_ANSWER));
+    /* The very slots that it has sent, which are then not to be given back. */
+    bool takes_same_slots = call->batch && falls_back &&
+                            fleet_now(session->fleet).steady_ms <= call->batch->now.steady_ms;
+    if (call->batch && (do_charges_stand || takes_same_slots))
+        batch_release(call, do_charges_stand);
+    else if (call->batch)
+        batch_abandon(call);
     if (falls_back) {
         fleet_note_fallback(session->fleet, partitions);
         fallback_run(&session->fallback, transaction);
@@ -236,7 +242,7 @@ static bool update_availability(struct fleet_session *session, uint64_t owing, u
 static void admit_calls(struct fleet_session *session, struct batch *batch, uint64_t now_ns)
 {
     struct fleet *fleet = session->fleet;
-    bool may_be_in_grace = was_lately(fleet->last_fallback_ns);
+    bool has_backlogs = usage_total_bytes(&fleet->local->counters->usage);
     for (struct pending *call = TAILQ_FIRST(&session->queue.calls), *later;
          call && batch->weight < MAX_BATCH_WEIGHT && batch->call_count < MAX_BATCH_CALLS_IN_FLIGHT;
          call = later) {
@@ -246,8 +252,7 @@ static void admit_calls(struct fleet_session *session, struct batch *batch, uint
         if (call->batch || !check_call(session, call, partitions, now_ns) ||
             partitions & session->availability.closed)
             continue;
-        if (may_be_in_grace && can_fall_back(transaction) &&
-            fallback_is_in_grace(fleet, transaction)) {
+        if (has_backlogs && can_fall_back(transaction) && fallback_is_due(fleet, transaction)) {
             fallback_run(&session->fallback, transaction);
             finish(session, call);
         } else {

@@ -128,7 +128,9 @@ bool value_read_head(struct text bytes, struct value_head *head)
     head->page_count = page_count;
     head->checksum = (uint32_t)checksum;
     head->tail = bytes;
-    return is_read && head->version > NO_VERSION && head->version < (double)(1ULL << 53);
+    /* A version of 0 marks a turn. */
+    return is_read && head->version > NO_VERSION && head->version != 0 &&
+           head->version < (double)(1ULL << 53);
 }
 
 bool value_assemble(struct arena *arena, const struct value_head *head, struct text pages,
