@@ -450,7 +450,7 @@ static struct report *settle(struct question *question)
 }
 
 /* A gateway whose requests last from no time to some 100 ms. */
-static void serve_requests_for(uint64_t span_ms, bool has_pauses)
+static void serve_requests_for(uint64_t span_ms)
 {
     struct {
         struct question *question;
@@ -461,19 +461,18 @@ static void serve_requests_for(uint64_t span_ms, bool has_pauses)
         size_t i = chance(COUNT_OF(requests));
         struct question *question = requests[i].question;
         const struct report *report = requests[i].report;
-        if (has_pauses && !chance(100))
-            any_replica()->machine.paused_until_ns = world_now_ns + 120 * MS;
         if (!question && world_now_ns < end_ns) {
             requests[i].question = ask(any_replica(), ACTION_CONSUME, chance(HOLDERS), 0);
             requests[i].question->is_awaited = true;
             open_count++;
         } else if (!question || !question->decision) {
             continue;
-        } else if (!report && question->decision->reply.outcome == OUTCOME(ALLOWED)) {
+        } else if (!report) {
+            assert_int_equal(question->decision->reply.outcome, OUTCOME(ALLOWED));
             requests[i].report = settle(question);
-        } else if (!report || report->is_done) {
-            assert_true(!report || (!report->settlement.failure &&
-                                    report->settlement.reply.result == SETTLED_AS(SETTLED)));
+        } else if (report->is_done) {
+            assert_null(report->settlement.failure);
+            assert_int_equal(report->settlement.reply.result, SETTLED_AS(SETTLED));
             arena_free(&question->arena);
             memset(&requests[i], 0, sizeof *requests);
             open_count--;
@@ -486,7 +485,7 @@ SCENARIO(each_receipt_is_settled_and_its_slot_freed_through_stalls, in_flight, f
     for (int stall = 0; stall < 4; stall++) {
         fake_valkey.nodes[any_node()].paused_until_ns =
             world_now_ns + (150 + chance(stall % 2 ? 1500 : 400)) * MS;
-        serve_requests_for(stall % 2 ? 1800 : 700, false);
+        serve_requests_for(stall % 2 ? 1800 : 700);
         await_calm();
     }
     assert_true(counts.degraded > 0);
@@ -496,13 +495,25 @@ SCENARIO(each_receipt_is_settled_and_its_slot_freed_through_stalls, in_flight, f
     }
 }
 
-SCENARIO(a_call_that_was_written_in_part_and_then_refused_holds_no_slot,
-         "limits: {slots: {concurrent: 1}, all: {rate: 1000000/month, per: global}}", false)
+SCENARIO(a_call_that_was_written_in_part_is_not_refused_for_its_own_slot,
+         "limits: {slots: {concurrent: 1, routes: [/0]}, all: {rate: 1000000/month, per: global}}",
+         false)
 {
-    serve_requests_for(4000, true);
-    await_calm();
-    for (size_t holder = 0; holder < HOLDERS; holder++)
-        assert_int_equal(charged(holder, 0, 0), 0);
+    fake_valkey.latency_ns = MS;
+    for (uint64_t after_ns = 0; after_ns < 8 * MS; after_ns += MS / 2) {
+        /* Its holds lapse while it is paused, and another replica takes the shared counter. */
+        struct question *paused = ask(&replicas[0], ACTION_CONSUME, chance(HOLDERS), 0);
+        paused->is_awaited = true;
+        paused->patience.deadline_ns = world_now_ns + 2000 * MS;
+        world_sleep(after_ns);
+        replicas[0].machine.paused_until_ns = world_now_ns + 140 * MS;
+        ask(&replicas[1], ACTION_CONSUME, 1, 1);
+        assert_int_equal(await_answer(paused)->reply.outcome, OUTCOME(ALLOWED));
+        for (const struct report *report = settle(paused); !report->is_done;)
+            world_sleep(MS);
+        arena_free(&paused->arena);
+        await_calm();
+    }
 }
 
 SCENARIO(a_call_that_is_cancelled_on_its_way_to_valkey_holds_no_slot, in_flight, false)
@@ -637,7 +648,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_step_of_valkeys_clock_refills_only_that_time),
         cmocka_unit_test(a_call_is_answered_before_its_deadline_or_dropped_if_it_is_cancelled),
         cmocka_unit_test(each_receipt_is_settled_and_its_slot_freed_through_stalls),
-        cmocka_unit_test(a_call_that_was_written_in_part_and_then_refused_holds_no_slot),
+        cmocka_unit_test(a_call_that_was_written_in_part_is_not_refused_for_its_own_slot),
         cmocka_unit_test(a_call_that_is_cancelled_on_its_way_to_valkey_holds_no_slot),
         cmocka_unit_test(a_repeat_of_a_degraded_call_is_not_charged_as_valkey_returns),
     };
