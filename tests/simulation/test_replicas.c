@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "decide/recording.h"
 #include "decide/settlement.h"
-#include "fleet/counters/room.h"
+#include "fleet/counters/seen.h"
 #include "fleet/counters/value.h"
 
 #include <sodium.h>
@@ -569,7 +569,7 @@ static void assert_books_add_up(void)
         const struct decision *decision = await_answer(question);
         const struct cell *cell = decision->matches[0].meter->totals;
         struct totals totals = totals_read(
-            &question->arena, room_peek(&(struct store_session){&question->replica->fleet.store},
+            &question->arena, seen_peek(&(struct store_session){&question->replica->fleet.store},
                                         cell, &question->arena));
         const unsigned *admitted = counts.admitted[holder];
         assert_int_equal(totals.count, 1);

@@ -1,4 +1,4 @@
-/* Lists the records or the events in Valkey. */
+/* Lists and drops the events in Valkey. */
 #pragma once
 
 #include "fleet/membership/fleet.h"

@@ -7,10 +7,6 @@
 
 struct store_memory room_describe(struct store *store);
 enum sharing room_sharing(struct store *store, const struct label *label);
-bool room_knows(struct store_session *session, const struct cell *cell);
-struct state room_peek(struct store_session *session, const struct cell *cell, struct arena *arena);
-void room_visit_ledger(struct store *store, size_t shard_number, table_visit_fn *visit,
-                       void *context);
 bool room_is_large_owner(struct store *store, const struct label *label);
 const char *room_purge(struct fleet *fleet, struct blocking *valkey, const struct purge *purge,
                        uint64_t *count);

@@ -1,5 +1,5 @@
-/* The fleet as a store. Each session sends batches to Valkey, one at a time, until each transaction
- * is committed, or has waited too long and falls back. */
+/* The fleet as a store. Each session runs a dispatcher, on its caller's loop or on one of its own.
+ */
 #pragma once
 
 #include "fleet/membership/fleet.h"

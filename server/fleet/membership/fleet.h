@@ -1,6 +1,7 @@
 /* What the threads of one replica know of the fleet. Times in ns are uv_hrtime()'s. */
 #pragma once
 
+#include "base/memory.h"
 #include "store/local.h"
 #include "valkey/blocking.h"
 
@@ -68,6 +69,11 @@ struct fleet {
     _Atomic uint64_t last_full_ns;
     _Atomic uint64_t last_overload_ns;
 };
+
+static inline struct fleet *fleet_of(struct store *store)
+{
+    return CONTAINER_OF(store, struct fleet, store);
+}
 
 /* Until fleet_set_clock, it runs on this machine's clock. The pointers must outlive it. */
 void fleet_init(struct fleet *fleet, struct fleet_settings settings, struct local_store *local);
