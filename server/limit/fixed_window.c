@@ -74,7 +74,7 @@ static void fixed_open(struct budget *budget)
     uint64_t end_ms, used, length = 0;
     bool is_running = budget->state.expires_ms > budget->now.steady_ms &&
                       take_varint64(&rest, &end_ms) && take_varint64(&rest, &used) &&
-                      end_ms > budget->now.wall_ms;
+                      end_ms > budget->now.wall_ms && end_ms <= LAST_EXPIRY_MS;
     bool was_running = is_running;
     if (is_running && ((rest.size && take_varint64(&rest, &length)) || budget->is_anchored))
         is_running = follow_anchor(budget, end_ms, length);

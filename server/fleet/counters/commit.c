@@ -63,8 +63,7 @@ static void note_doubt(struct commit *commit)
 static void take_reading(struct commit *commit, const redisReply *reply, char *letters)
 {
     struct text beacon = reply_text(reply_at(reply, 0));
-    if (commit->beacon &&
-        (beacon.size < VERSION_BYTES || load_double(beacon.data) < (double)commit->beacon))
+    if (commit->beacon && !beacon_reaches(beacon, commit->beacon))
         note_doubt(commit);
     for (size_t i = 0; i < commit->group_count; i++)
         letters[i] = (char)(commit->groups[i]->has_edits ? 's' : 'd');

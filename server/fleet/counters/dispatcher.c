@@ -185,9 +185,7 @@ static bool update_availability(struct dispatcher *dispatcher, uint64_t owing, u
         const struct partition *partition = &dispatcher->fleet->partitions[i];
         if (!valkey_is_reachable(client, i) || partition->is_away || partition->is_full)
             away |= 1ULL << i;
-        else if (dispatcher->fleet->replica_id &&
-                 partition->verified_ns <=
-                     MAX(valkey_connected_at_ns(client, i), partition->doubted_ns))
+        else if (dispatcher->fleet->replica_id && !fleet_is_verified(dispatcher->fleet, client, i))
             closed |= 1ULL << i;
         if ((closed & ~availability->closed) >> i & 1)
             availability->closed_since_ns[i] = now_ns;

@@ -1,5 +1,6 @@
 #include "fleet/counters/listing.h"
 
+#include "base/memory.h"
 #include "fleet/counters/value.h"
 
 #define LISTED_AT_ONCE 1000
@@ -9,20 +10,23 @@
 typedef void value_visitor(void *context, const struct counter_key *key,
                            const struct value_head *head, struct state value);
 
-/* One step through a hash whose values have no pages. Returns how many fields it saw, or -1. */
-static long scan(struct blocking *valkey, unsigned hash, uint64_t *cursor, size_t count,
-                 value_visitor *visit, void *context)
+static struct request scan_request(unsigned hash, uint64_t cursor, size_t count)
 {
     struct request request = {.lane = hash % LANE_COUNT};
     request_add(&request, TEXT("HSCAN"));
     request_add_hash(&request, hash);
-    request_add_number(&request, *cursor);
+    request_add_number(&request, cursor);
     request_add(&request, TEXT("COUNT"));
     request_add_number(&request, count);
-    const redisReply *reply = blocking_call(valkey, &request);
-    if (!reply || !text_to_number(reply_text(reply_at(reply, 0)), cursor))
-        return -1;
+    return request;
+}
 
+/* For a hash whose values have no pages. False if it is no reply to a scan. */
+static bool take_scan(const redisReply *reply, uint64_t *cursor, value_visitor *visit,
+                      void *context)
+{
+    if (!reply || !text_to_number(reply_text(reply_at(reply, 0)), cursor))
+        return false;
     struct arena arena = {0};
     const redisReply *fields = reply_at(reply, 1);
     for (size_t i = 0; i + 1 < fields->elements; i += 2) {
@@ -38,7 +42,7 @@ static long scan(struct blocking *valkey, unsigned hash, uint64_t *cursor, size_
         visit(context, &key, &head, value);
     }
     arena_free(&arena);
-    return (long)fields->elements / 2;
+    return true;
 }
 
 struct event_scan {
@@ -58,20 +62,49 @@ static void list_event(void *context, const struct counter_key *key, const struc
 
 const char *listing_scan(struct listing *listing, struct blocking *valkey, uint64_t steady_ms)
 {
-    if (scan(valkey, AREA_EVENTS * LANE_COUNT + (unsigned)listing->part, &listing->cursor,
-             LISTED_AT_ONCE, list_event, &(struct event_scan){listing, steady_ms}) < 0)
+    struct request request = scan_request(AREA_EVENTS * LANE_COUNT + (unsigned)listing->part,
+                                          listing->cursor, LISTED_AT_ONCE);
+    if (!take_scan(blocking_call(valkey, &request), &listing->cursor, list_event,
+                   &(struct event_scan){listing, steady_ms}))
         return valkey_problem(valkey->client);
     listing->part += !listing->cursor;
     listing->is_over = listing->part == LANE_COUNT;
     return NULL;
 }
 
-/* The ledger's other values are totals, which have an owner. */
+/* The ledger's other values are totals, which have an owner, and what restorations leave. */
 static void remember_balance(void *fleet, const struct counter_key *key,
                              const struct value_head *head, struct state value)
 {
-    if (!head->has_owner)
+    if (!head->tag)
         value_remember(fleet, &(struct cell){*key, .label = {.class = COUNTER_BALANCE}}, value);
+}
+
+/* Returns how many values it saw, or -1. If Valkey has lost data, what it has since must not take
+ * the place of what this replica has yet to put back, so the beacon is read too. */
+static long follow_once(struct ledger_cursor *cursor, struct fleet *fleet, struct blocking *valkey)
+{
+    unsigned index = partition_of(valkey->client, cursor->lane);
+    uint64_t least_beacon = fleet->partitions[index].beacon;
+    char field[sizeof fleet->replica_id];
+    put_integer(field, fleet->replica_id, sizeof field);
+    struct request requests[] = {
+        scan_request(AREA_LEDGER * LANE_COUNT + cursor->lane, cursor->place, FOLLOWED_AT_ONCE),
+        {.lane = index}};
+    request_add(&requests[1], TEXT("HGET"));
+    request_add_hash(&requests[1], index);
+    request_add(&requests[1], (struct text){field, sizeof field});
+    redisReply *replies[COUNT_OF(requests)];
+    blocking_call_each(valkey, requests, replies, COUNT_OF(requests));
+    bool is_taken = replies[1] && beacon_reaches(reply_text(replies[1]), least_beacon) &&
+                    fleet_is_verified(fleet, valkey->client, index) &&
+                    take_scan(replies[0], &cursor->place, remember_balance, fleet);
+    long count = is_taken ? (long)reply_at(replies[0], 1)->elements / 2 : -1;
+    for (size_t i = 0; i < COUNT_OF(requests); i++) {
+        buffer_free(&requests[i].words);
+        freeReplyObject(replies[i]);
+    }
+    return count;
 }
 
 void listing_follow_balances(struct ledger_cursor *cursor, struct fleet *fleet,
@@ -79,10 +112,7 @@ void listing_follow_balances(struct ledger_cursor *cursor, struct fleet *fleet,
 {
     long seen = 0;
     for (int step = 0; step < FOLLOWING_STEPS && seen < FOLLOWED_AT_ONCE; step++) {
-        long count = fleet->partitions[partition_of(valkey->client, cursor->lane)].verified_ns
-                         ? scan(valkey, AREA_LEDGER * LANE_COUNT + cursor->lane, &cursor->place,
-                                FOLLOWED_AT_ONCE, remember_balance, fleet)
-                         : -1;
+        long count = follow_once(cursor, fleet, valkey);
         /* A shard that is away must not keep it from the others. */
         cursor->place = count < 0 ? 0 : cursor->place;
         cursor->lane = (cursor->lane + !cursor->place) % LANE_COUNT;

@@ -51,36 +51,42 @@ static bool has_same_connection(const struct recovery *recovery, unsigned index)
 struct restoring {
     struct recovery *recovery;
     uint64_t partitions;
-    struct batch *batch;
+    LIST_HEAD(, batch) batches; /* the one that takes more is first */
 };
-
-static void add_if_newer(void *context, const struct counter_key *key, const struct label *label,
-                         struct state value)
-{
-    const struct restoring *restoring = context;
-    unsigned index = partition_of(restoring->recovery->valkey->client, value_lane(key));
-    const struct partition_recovery *own = &restoring->recovery->partitions[index];
-    uint64_t until_ms = own->complete_until_ms;
-    bool is_newer = until_ms <= VERSION_LAG_MS ||
-                    value_version(value) >= (double)((until_ms - VERSION_LAG_MS) * ORDERS_PER_MS);
-    struct instant now = restoring->batch->now;
-    if (!(restoring->partitions >> index & 1) || !is_newer || value.expires_ms <= now.steady_ms)
-        return;
-    bool is_from_before = !until_ms && label_is_in_ledger(label) &&
-                          value_version(value) < (double)(own->born_ms * ORDERS_PER_MS);
-    if (is_from_before && label->limit == COMPANION_TAG)
-        return;
-    if (is_from_before && now.wall_ms < own->born_ms + RESTORATION_MS)
-        restoration_add(restoring->batch, key, label, value, own->born_ms);
-    else
-        batch_add_known(restoring->batch, key, label, value);
-}
 
 static struct batch *new_batch(const struct fleet *fleet)
 {
     struct batch *batch = must(calloc(1, sizeof *batch));
     batch->now = fleet_now(fleet);
     return batch;
+}
+
+static void add_if_newer(void *context, const struct counter_key *key, const struct label *label,
+                         struct state value)
+{
+    struct restoring *restoring = context;
+    unsigned index = partition_of(restoring->recovery->valkey->client, value_lane(key));
+    const struct partition_recovery *own = &restoring->recovery->partitions[index];
+    uint64_t until_ms = own->complete_until_ms;
+    bool is_newer = until_ms <= VERSION_LAG_MS ||
+                    value_version(value) >= (double)((until_ms - VERSION_LAG_MS) * ORDERS_PER_MS);
+    struct batch *batch = LIST_FIRST(&restoring->batches);
+    struct instant now = batch->now;
+    if (!(restoring->partitions >> index & 1) || !is_newer || value.expires_ms <= now.steady_ms)
+        return;
+    bool is_from_before = !until_ms && label_is_in_ledger(label) &&
+                          value_version(value) < (double)(own->born_ms * ORDERS_PER_MS);
+    if (is_from_before && label->limit == COMPANION_TAG)
+        return;
+    /* A large shard has more than a script can take. */
+    if (batch->weight >= 2UL * RESTORED_AT_ONCE) {
+        batch = new_batch(restoring->recovery->fleet);
+        LIST_INSERT_HEAD(&restoring->batches, batch, link);
+    }
+    if (is_from_before && now.wall_ms < own->born_ms + RESTORATION_MS)
+        restoration_add(batch, key, label, value, own->born_ms);
+    else
+        batch_add_known(batch, key, label, value);
 }
 
 /* Frees the batch. False if Valkey did not take it all. */
@@ -117,12 +123,22 @@ static void restore(struct recovery *recovery, uint64_t partitions)
 {
     uint64_t end_ns = uv_hrtime() + RESTORING_NS;
     while (recovery->next_shard < SHARD_COUNT && uv_hrtime() < end_ns) {
-        struct restoring restoring = {recovery, partitions, new_batch(recovery->fleet)};
+        struct restoring restoring = {recovery, .partitions = partitions};
+        struct batch *first = new_batch(recovery->fleet);
+        LIST_INSERT_HEAD(&restoring.batches, first, link);
         size_t first_shard = recovery->next_shard;
-        while (recovery->next_shard < SHARD_COUNT && restoring.batch->weight < RESTORED_AT_ONCE)
+        while (recovery->next_shard < SHARD_COUNT && first->weight < RESTORED_AT_ONCE)
             shard_visit(&recovery->fleet->cache->shards[recovery->next_shard++], add_if_newer,
                         &restoring);
-        if (!put_back(recovery, restoring.batch)) {
+        bool is_taken = true;
+        for (struct batch *batch = LIST_FIRST(&restoring.batches), *next; batch; batch = next) {
+            next = LIST_NEXT(batch, link);
+            if (is_taken)
+                is_taken = put_back(recovery, batch);
+            else
+                batch_free(batch, NULL);
+        }
+        if (!is_taken) {
             recovery->next_shard = first_shard;
             return;
         }

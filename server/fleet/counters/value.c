@@ -125,7 +125,7 @@ bool value_read_head(struct text bytes, struct value_head *head)
         (!(tag & HAS_OWNER) || take_integer(&bytes, OWNER_BYTES, &owner)) &&
         (!page_count || take_integer(&bytes, CHECKSUM_OF_PAGES_BYTES, &checksum)) &&
         take_varint64(&bytes, &head->earlier_ms);
-    head->has_owner = tag & HAS_OWNER;
+    head->tag = (unsigned)tag;
     head->page_count = page_count;
     head->checksum = (uint32_t)checksum;
     head->tail = bytes;

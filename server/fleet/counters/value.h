@@ -25,6 +25,12 @@ unsigned value_lane(const struct counter_key *key);
 unsigned value_hash(const struct cell *cell);
 void request_add_hash(struct request *request, unsigned hash);
 
+/* Whether a replica's beacon, as Valkey has it, is that one or a later one. */
+static inline bool beacon_reaches(struct text beacon, uint64_t number)
+{
+    return beacon.size >= VERSION_BYTES && load_double(beacon.data) >= (double)number;
+}
+
 double value_version(struct state value);
 /* The cell in it, unless that has expired. */
 struct state value_open(struct state value, uint64_t steady_ms);
@@ -39,7 +45,7 @@ struct text value_pages(struct state value, size_t count);
 struct value_head {
     double version;
     uint64_t kept_until_ms;
-    bool has_owner;
+    unsigned tag; /* its limit's, with a bit for having an owner */
     size_t page_count;
     uint32_t checksum; /* of the pages */
     uint64_t earlier_ms;

@@ -89,6 +89,16 @@ static inline unsigned partition_of(const struct valkey *client, unsigned lane)
     return valkey_is_cluster(client) ? lane : HOME_LANE;
 }
 
+/* A heartbeat has found nothing lost there since this client connected, and since the last doubt.
+ */
+static inline bool fleet_is_verified(const struct fleet *fleet, const struct valkey *client,
+                                     unsigned index)
+{
+    uint64_t verified_ns = fleet->partitions[index].verified_ns;
+    return verified_ns > valkey_connected_at_ns(client, index) &&
+           verified_ns > fleet->partitions[index].doubted_ns;
+}
+
 /* After how long a silent node is judged away. */
 uint64_t fleet_patience_ms(const struct fleet *fleet);
 
