@@ -6,6 +6,8 @@
 #include "base/memory.h"
 #include "base/timestamp.h"
 
+#include <stdlib.h>
+
 #define SLOT_BYTES (EXPIRY_BYTES + SLOT_ID_BYTES)
 /* Nobody knows when a request will end. */
 #define WAIT_MS SECOND_MS
@@ -13,6 +15,11 @@
 static size_t count_of(struct state state)
 {
     return state.bytes.size / SLOT_BYTES;
+}
+
+static struct text slot_at(struct state state, size_t place)
+{
+    return (struct text){state.bytes.data + place * SLOT_BYTES, SLOT_BYTES};
 }
 
 static uint64_t lapse_at(struct state state, size_t place)
@@ -85,7 +92,7 @@ static void replace(struct budget *budget, struct places freed, uint64_t count, 
             out = put_integer(put_integer(out, lapse_ms, EXPIRY_BYTES), budget->slot_id,
                               SLOT_ID_BYTES);
         if (place < size && (place < freed.first || place >= freed.end))
-            out = text_put(out, (struct text){state.bytes.data + place * SLOT_BYTES, SLOT_BYTES});
+            out = text_put(out, slot_at(state, place));
     }
     *budget->edit = (struct edit){true,
                                   is_whole ? 0 : first * SLOT_BYTES,
@@ -113,27 +120,70 @@ void concurrency_renew(struct budget *budget)
     replace(budget, held, held.end - held.first, budget->now.steady_ms + budget->rate->period_ms);
 }
 
-static void merge_slots(struct budget *budget, struct state before, struct state after,
-                        unsigned weight)
+static int compare_ids(const void *left, const void *right)
 {
+    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+struct ids {
+    uint64_t *items; /* sorted */
+    size_t count;
+};
+
+static bool is_among(struct ids ids, uint64_t id)
+{
+    return bsearch(&id, ids.items, ids.count, sizeof id, compare_ids);
+}
+
+/* Those that were taken, freed or renewed in between. */
+static struct ids changed_ids(const struct budget *budget, struct state before, struct state after)
+{
+    struct ids ids = {
+        arena_alloc(budget->arena, (count_of(before) + count_of(after) + 1) * sizeof(uint64_t)), 0};
     size_t old = first_after(before, budget->now.steady_ms),
            new = first_after(after, budget->now.steady_ms);
     while (old < count_of(before) || new < count_of(after)) {
         uint64_t old_ms = old < count_of(before) ? lapse_at(before, old) : UINT64_MAX;
         uint64_t new_ms = new < count_of(after) ? lapse_at(after, new) : UINT64_MAX;
-        if (old_ms == new_ms && id_at(before, old) == id_at(after, new)) {
+        if (old_ms == new_ms && id_at(before, old) == id_at(after, new))
             old++, new ++;
+        else /* a new slot follows the old ones of its time */
+            ids.items[ids.count++] = old_ms <= new_ms ? id_at(before, old++) : id_at(after, new ++);
+    }
+    qsort(ids.items, ids.count, sizeof *ids.items, compare_ids);
+    return ids;
+}
+
+/* Each id that has changed becomes as it is in `after`. */
+static void merge_slots(struct budget *budget, struct state before, struct state after,
+                        unsigned weight)
+{
+    struct ids changed = changed_ids(budget, before, after);
+    struct state own = budget->state;
+    char *start = arena_alloc(budget->arena, own.bytes.size + after.bytes.size * weight);
+    char *out = start;
+    uint64_t expires_ms = own.expires_ms;
+    size_t kept = first_after(own, budget->now.steady_ms),
+           new = first_after(after, budget->now.steady_ms);
+    while (kept < count_of(own) || new < count_of(after)) {
+        if (new == count_of(after) ||
+            (kept < count_of(own) && lapse_at(own, kept) <= lapse_at(after, new))) {
+            if (!is_among(changed, id_at(own, kept)))
+                out = text_put(out, slot_at(own, kept));
+            kept++;
             continue;
         }
-        /* A new slot follows the old ones of its time. */
-        bool is_freed = old_ms <= new_ms;
-        budget->slot_id = is_freed ? id_at(before, old++) : id_at(after, new ++);
-        *budget->edit = (struct edit){0};
-        replace(budget, find_held(budget), is_freed ? 0 : weight, is_freed ? 0 : new_ms);
-        budget->state = state_edited(budget->arena, budget->state, budget->edit);
-        open_slots(budget);
+        bool is_first = !new || !text_equal(slot_at(after, new), slot_at(after, new - 1));
+        for (unsigned i = 0; is_first && i < weight && is_among(changed, id_at(after, new)); i++) {
+            out = text_put(out, slot_at(after, new));
+            expires_ms = MAX(expires_ms, lapse_at(after, new));
+        }
+        new ++;
     }
-    *budget->edit = (struct edit){true, 0, budget->state.bytes, budget->state.expires_ms};
+    budget->state = (struct state){{start, (size_t)(out - start)}, expires_ms};
+    open_slots(budget);
+    *budget->edit = (struct edit){true, 0, budget->state.bytes, expires_ms};
 }
 
 const struct algorithm concurrency = {

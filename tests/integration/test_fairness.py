@@ -2,12 +2,14 @@
 
 import json
 import random
+import re
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
-from fleet import start_fleet
+from fleet import await_calm, start_fleet
 from harness import LIMITER, RELEASE, eventually, message_class, program, remaining
 from test_reliability import with_faults
 from valkey import Valkey
@@ -282,3 +284,16 @@ def test_a_backup_that_waits_for_its_disk_does_not_make_the_data_file_grow(serve
     assert (server.data / "data.mdb").stat().st_size < before + (32 << 20)
     (tmp_path / "fault").unlink()
     assert backup.wait(30) == 0
+
+
+@pytest.mark.one_store
+def test_many_slots_of_an_outage_are_paid_in_little_memory(serve, stack, tmp_path):
+    valkey = Valkey(stack, tmp_path).start()
+    server = serve("limits: {slots: {concurrent: 9000}}", "--valkey", valkey.url, build=RELEASE)
+    with valkey.paused():
+        eventually(server.alarms)
+        for _ in range(60):
+            server.call("ConsumeBatch", calls=[{"holder": "a", "omit_response": True}] * 100)
+    await_calm([server])
+    peak_kib = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]
+    assert (server.left("a", "slots"), int(peak_kib) < 200 << 10) == (3000, True)
