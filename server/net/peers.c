@@ -12,8 +12,12 @@ void peers_init(struct peers *peers, struct engine *engine)
     TAILQ_INIT(&peers->proven);
 }
 
-static void move(struct peer *peer, struct peer_list *list)
+static void move(struct peers *peers, struct peer *peer, struct peer_list *list)
 {
+    if (peer->list == &peers->unproven)
+        peers->unproven_count--;
+    if (list == &peers->unproven)
+        peers->unproven_count++;
     if (peer->list)
         TAILQ_REMOVE(peer->list, peer, link);
     if (list)
@@ -23,7 +27,7 @@ static void move(struct peer *peer, struct peer_list *list)
 
 static void forget(struct peers *peers, struct peer *peer)
 {
-    move(peer, NULL);
+    move(peers, peer, NULL);
     peers->held_bytes -= peer->held_bytes;
     peer->held_bytes = 0;
 }
@@ -43,7 +47,7 @@ static bool is_trusted(const struct service *service, int fd)
 void peers_add(struct peers *peers, struct peer *peer, int fd)
 {
     *peer = (struct peer){.fd = fd};
-    move(peer, &peers->unproven);
+    move(peers, peer, &peers->unproven);
     peers->engine->service->connection_count++;
     peer->is_trusted = is_trusted(peers->engine->service, fd);
 }
@@ -57,7 +61,7 @@ void peers_remove(struct peers *peers, struct peer *peer)
 void peers_prove(struct peers *peers, struct peer *peer)
 {
     if (peer->list)
-        move(peer, &peers->proven);
+        move(peers, peer, &peers->proven);
 }
 
 static void shed(struct peers *peers, struct peer *peer)

@@ -12,9 +12,8 @@ enum port {
 };
 
 struct arrival {
-    int fd; /* -1 only to make room */
+    int fd; /* -1 to have it close a connection instead */
     enum port port;
-    bool must_make_room;
 };
 
 struct worker;
@@ -26,6 +25,8 @@ struct worker *worker_start(struct service *service, _Atomic(struct tls_identity
 /* The rest is for other threads. */
 
 void worker_deal(struct worker *worker, struct arrival arrival);
+/* How many of its connections have never made an authorised call. */
+size_t worker_unproven_count(const struct worker *worker);
 
 /* It finishes what is in flight, for a few seconds at most. */
 void worker_begin_stop(struct worker *worker);

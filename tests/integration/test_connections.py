@@ -57,12 +57,16 @@ def test_running_out_of_descriptors_sheds_the_idle(serve, stack):
     consume = stub(stack.enter_context(server.channel(**{"grpc.enable_retries": 0})), "Consume")
     kept = http.client.HTTPConnection("127.0.0.1", server.http)
     stack.callback(kept.close)
-    for _ in range(4):
+    admin = http.client.HTTPConnection("127.0.0.1", server.admin_port)
+    stack.callback(admin.close)
+    for turn in range(4):
+        assert send(admin, "GET", "/metrics", None, server.bearer("metrics.token")).status == 200
         assert consume(holder="a").status == 200
         assert send(kept, "GET", "/v1/auth").status == 401
-        for port in [server.http, server.grpc, server.admin_port] * 50:
+        for port in [server.http, server.grpc, server.admin_port if turn > 1 else server.http] * 50:
             connect(stack, port)
         assert_answers(server)
+        assert server.metrics()["connections"] < 200
     assert server.metrics()["connections_shed_total"] > 400
     assert server.reload(ROOMY + "\n# there are descriptors left for files") is None
 
