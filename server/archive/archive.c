@@ -27,6 +27,7 @@ struct job {
     ArchivePage *page;
     uint64_t number; /* a time or an id */
     bool *answers;
+    bool is_for_budget;
 };
 
 void *archive_decode(struct arena *arena, const ProtobufCMessageDescriptor *descriptor,
@@ -250,7 +251,8 @@ static int check_trim(struct database_txn *txn, void *context)
 {
     struct job *job = context;
     job->txn = txn;
-    *job->answers = log_to_trim(job) != ARCHIVE_LOGS;
+    *job->answers =
+        log_to_trim(job) != ARCHIVE_LOGS && (!job->is_for_budget || is_over_budget(job));
     return 0;
 }
 
@@ -282,8 +284,11 @@ int archive_trim(struct archive *archive, uint64_t wall_ms)
 {
     bool is_due = false;
     struct job job = {archive, .number = wall_ms, .answers = &is_due};
-    int error = database_read(archive->database, check_trim, &job);
-    return error || !is_due ? error : run_write(archive, trim, job);
+    int error;
+    while (!(error = database_read(archive->database, check_trim, &job)) && is_due &&
+           !(error = run_write(archive, trim, job)))
+        job.is_for_budget = true;
+    return error;
 }
 
 int archive_read_index(struct archive *archive, struct arena *arena, ArchiveIndex **index)

@@ -42,7 +42,7 @@ void archive_close(struct archive *archive);
 int archive_append(struct archive *archive, struct outbox entries, uint64_t wall_ms);
 /* Sets, for each entry, whether it has that. */
 int archive_knows(struct archive *archive, struct outbox entries, bool *is_known);
-/* Deletes some of what is too old, or over the budget. */
+/* Deletes some of what is too old, and all that is over the budget. */
 int archive_trim(struct archive *archive, uint64_t wall_ms);
 
 int archive_read_index(struct archive *archive, struct arena *arena, ArchiveIndex **index);

@@ -15,7 +15,7 @@
 #define CATCH_UP_MS (10 * SECOND_MS)
 /* Entries wait this long at most for a second copy, before they leave the outbox. */
 #define COPY_WAIT_MS SECOND_MS
-#define APPENDED_AT_ONCE 50000
+#define APPENDED_AT_ONCE 20000
 #define SHARDS_PER_TICK 4
 /* An entry may reach its outbox this much later than its order says. */
 #define ORDER_LAG_MS SECOND_MS
@@ -91,11 +91,14 @@ static int append_all(struct archiver *archiver, struct outbox outbox)
     int error = 0;
     if (outbox.count)
         qsort(outbox.items, outbox.count, sizeof *outbox.items, compare_entries);
-    for (size_t at = 0; !error && at < outbox.count; at += APPENDED_AT_ONCE)
+    for (size_t at = 0; !error && at < outbox.count; at += APPENDED_AT_ONCE) {
+        uint64_t wall_ms = now_of(archiver).wall_ms;
         error = archive_append(
             &archiver->archive,
-            (struct outbox){outbox.items + at, MIN(outbox.count - at, APPENDED_AT_ONCE)},
-            now_of(archiver).wall_ms);
+            (struct outbox){outbox.items + at, MIN(outbox.count - at, APPENDED_AT_ONCE)}, wall_ms);
+        if (!error && outbox.count > APPENDED_AT_ONCE)
+            error = archive_trim(&archiver->archive, wall_ms);
+    }
     return error;
 }
 
@@ -123,6 +126,8 @@ static void collect(struct archiver *archiver, bool is_leader)
         archiver->taken_count = store_count;
         archiver->collected_until_ms = is_whole ? now.steady_ms : archiver->collected_until_ms;
     }
+    if (archiver->store->methods->memory(archiver->store).is_outbox_full)
+        log_warning("events come faster than the archive takes them, so notifications are put off");
     archiver->taken_at_ms = now.steady_ms;
     arena_free(&arena);
 }

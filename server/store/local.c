@@ -237,7 +237,7 @@ static struct store_memory describe_memory(struct store *store)
 {
     const struct usage *usage = &counters_of(store)->usage;
     return (struct store_memory){usage_is_high(usage), usage->counters[POOL_OVERFLOW] > 0,
-                                 usage_is_short(usage)};
+                                 usage_is_short(usage), usage_is_outbox_full(usage)};
 }
 
 static enum sharing find_sharing(struct store *store, const struct label *label)

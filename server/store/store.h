@@ -36,9 +36,10 @@ struct store_session;
 
 /* How a store's memory stands. */
 struct store_memory {
-    bool is_high;      /* until then, every new value has room */
-    bool has_overflow; /* some owner's values are sharing a budget */
-    bool is_short;     /* counters will soon have to share, or do */
+    bool is_high;        /* until then, every new value has room */
+    bool has_overflow;   /* some owner's values are sharing a budget */
+    bool is_short;       /* counters will soon have to share, or do */
+    bool is_outbox_full; /* events come faster than the archive takes them */
 };
 
 struct store_methods {
@@ -100,6 +101,7 @@ struct counter_key store_key(const struct store *store, struct text subject);
 /* Transactions that share a cell run in the order given. */
 static inline void store_submit(struct store_session *session, struct transaction *transaction)
 {
+    transaction->is_outbox_full = session->memory.is_outbox_full;
     session->store->methods->submit(session, transaction);
 }
 

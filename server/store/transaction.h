@@ -77,8 +77,9 @@ struct transaction {
     bool needs_certainty;            /* it fails, rather than run in doubt */
     bool is_repeatable; /* its caller may send it again, and then finds that it has run */
 
-    /* Given by the store: the first to `apply`, and both to `done`. */
+    /* Given by the store: the first two to `apply`, and all to `done`. */
     struct doubt doubt;
+    bool is_outbox_full; /* it should add only the events that it must */
     const char *failure; /* if set, it may or may not have run and been stored */
 
     /* Made by `apply`. */

@@ -1,5 +1,6 @@
 #include "store/usage.h"
 
+#include "base/bounds.h"
 #include "base/memory.h"
 
 #include <stdlib.h>
@@ -104,6 +105,12 @@ bool usage_is_short(const struct usage *usage)
     return room_is_short(usage_room(usage, POOL_HOLDER)) ||
            room_is_short(usage_room(usage, POOL_STRANGER)) ||
            room_is_short(usage_room(usage, POOL_OVERFLOW));
+}
+
+bool usage_is_outbox_full(const struct usage *usage)
+{
+    return (uint64_t)load(&usage->bytes[POOL_EVENT]) >=
+           MIN(usage->max_bytes / 16, MAX_WAITING_EVENT_BYTES);
 }
 
 bool usage_can_grow(const struct usage *usage, enum memory_pool pool)

@@ -53,6 +53,7 @@ static inline bool room_is_short(struct room room)
 }
 /* Whether any pool of counters is. */
 bool usage_is_short(const struct usage *usage);
+bool usage_is_outbox_full(const struct usage *usage);
 bool usage_can_grow(const struct usage *usage, enum memory_pool pool);
 
 /* With whom a new value would have to share, if this is the room for it. */

@@ -21,6 +21,7 @@ struct store_memory room_describe(struct store *store)
         local.is_high || usage_is_high(cache) || valkey.used_bytes >= valkey.max_bytes / 2,
         local.has_overflow || cache->counters[POOL_OVERFLOW] > 0 || fleet->has_overflow_elsewhere,
         usage_is_short(cache) || room_is_short(valkey),
+        usage_is_outbox_full(cache),
     };
 }
 
