@@ -16,6 +16,7 @@
 #define FIRST_BACKOFF_MS (SECOND_MS / 2)
 #define MAX_BACKOFF_MS MINUTE_MS
 #define SENT_AT_ONCE 100
+#define STATUS_GONE 410
 /* The spec's bounds. */
 #define MIN_SECRET_BYTES 24
 #define MAX_SECRET_BYTES 64
@@ -94,9 +95,13 @@ static void note_try(struct webhook *webhook, const char *problem)
 {
     webhook->backoff_ms =
         problem ? MIN(MAX(2 * webhook->backoff_ms, FIRST_BACKOFF_MS), MAX_BACKOFF_MS) : 0;
+    uint64_t wait_ms = webhook->backoff_ms - random_number() % (webhook->backoff_ms / 4 + 1);
     webhook->next_try_ns =
-        uv_hrtime() +
-        (webhook->backoff_ms - random_number() % (webhook->backoff_ms / 4 + 1)) * NS_PER_MS;
+        uv_hrtime() + (problem ? MAX(wait_ms, webhook->poster.retry_after_ms) : 0) * NS_PER_MS;
+    if (webhook->poster.status == STATUS_GONE) {
+        webhook->next_try_ns = UINT64_MAX;
+        problem = "it answered 410, so nothing more is sent until ration restarts";
+    }
     pthread_mutex_lock(&webhook->lock);
     if (problem && !*webhook->status.problem)
         log_warning("the webhook's receiver does not take events, so they wait: %s", problem);

@@ -14,6 +14,8 @@
 #define KIND_SERVER 2
 #define STATUS_ERROR 2
 #define SENT_AT_ONCE 512
+#define MOST_TRIES 4
+#define FIRST_BACKOFF_MS SECOND_MS
 
 static uint64_t unix_ns(void)
 {
@@ -118,7 +120,7 @@ void tracer_add(struct tracer *tracer, const struct trace_parent *parent,
         periodic_wake(&tracer->periodic);
 }
 
-/* Consumes some of them. False if the collector did not take those. */
+/* Consumes some of them, if the collector takes those. */
 static bool send_spans(struct tracer *tracer, struct text *spans)
 {
     struct arena arena = {0};
@@ -129,32 +131,58 @@ static bool send_spans(struct tracer *tracer, struct text *spans)
     own->resource = tracer->resource;
     scoped->scope = &(Otlp__Scope){PROTOBUF_C_MESSAGE_INIT(&otlp__scope__descriptor),
                                    to_wire(TEXT("ration")), to_wire(TEXT(RATION_VERSION))};
-    for (struct text span; scoped->n_spans < SENT_AT_ONCE && take_sized(spans, &span);)
+    struct text rest = *spans;
+    for (struct text span; scoped->n_spans < SENT_AT_ONCE && take_sized(&rest, &span);)
         *ARENA_PUSH(&arena, scoped->spans, scoped->n_spans) = to_wire(span);
     const char *problem = poster_send(&tracer->poster, &arena, tracer->headers,
                                       tracer->header_count, message_bytes(&arena, &export));
     if (problem)
         log_warning("the trace collector does not take spans: %s", problem);
-    tracer->dropped_count += problem ? scoped->n_spans : 0;
+    else
+        *spans = rest;
     arena_free(&arena);
     return !problem;
+}
+
+/* As OTLP has it. */
+static bool may_pass_later(long status)
+{
+    return !status || status == 429 || (status >= 502 && status <= 504);
+}
+
+/* Returns whether it keeps some for another try. */
+static bool send_unsent(struct tracer *tracer)
+{
+    struct text rest = buffer_text(&tracer->unsent);
+    while (rest.size && send_spans(tracer, &rest))
+        continue;
+    if (rest.size && may_pass_later(tracer->poster.status) && ++tracer->failed_tries < MOST_TRIES) {
+        buffer_drop_front(&tracer->unsent, tracer->unsent.size - rest.size);
+        return true;
+    }
+    for (struct text span; take_sized(&rest, &span);)
+        tracer->dropped_count++;
+    buffer_free(&tracer->unsent);
+    tracer->failed_tries = 0;
+    return false;
+}
+
+static void take_queue(struct tracer *tracer)
+{
+    pthread_mutex_lock(&tracer->lock);
+    buffer_add(&tracer->unsent, buffer_text(&tracer->queue));
+    tracer->queue.size = tracer->queued_count = 0;
+    pthread_mutex_unlock(&tracer->lock);
 }
 
 static uint64_t step(void *context)
 {
     struct tracer *tracer = context;
-    pthread_mutex_lock(&tracer->lock);
-    struct buffer queue = tracer->queue;
-    tracer->queue = (struct buffer){0};
-    tracer->queued_count = 0;
-    pthread_mutex_unlock(&tracer->lock);
-    struct text rest = buffer_text(&queue);
-    while (rest.size && send_spans(tracer, &rest))
-        continue;
-    for (struct text span; take_sized(&rest, &span);)
-        tracer->dropped_count++;
-    buffer_free(&queue);
-    return tracer->delay_ms;
+    if (!tracer->unsent.size)
+        take_queue(tracer);
+    if (!send_unsent(tracer))
+        return tracer->delay_ms;
+    return MAX(FIRST_BACKOFF_MS << (tracer->failed_tries - 1), tracer->poster.retry_after_ms);
 }
 
 void tracer_open(struct tracer *tracer)
@@ -192,8 +220,10 @@ void tracer_stop(struct tracer *tracer)
     periodic_stop(&tracer->periodic);
     tracer->poster.is_stopping = false;
     poster_set_timeout(&tracer->poster, SECOND_MS);
-    if (tracer->is_on)
-        step(tracer);
+    take_queue(tracer);
+    send_unsent(tracer);
+    buffer_free(&tracer->unsent);
+    buffer_free(&tracer->queue);
     poster_close(&tracer->poster);
     arena_free(&tracer->arena);
 }

@@ -25,6 +25,8 @@ struct tracer {
     uint64_t delay_ms;
     uint64_t max_queued_count;
     _Atomic uint64_t dropped_count;
+    struct buffer unsent; /* taken from the queue */
+    unsigned failed_tries;
 
     pthread_mutex_t lock; /* for what follows */
     struct buffer queue;  /* encoded spans, each with its size */

@@ -1,8 +1,11 @@
 #include "wire/poster.h"
 
 #include "base/memory.h"
+#include "base/timestamp.h"
 
 #include <curl/curl.h>
+
+#define LONGEST_WAIT_SECONDS 3600
 
 static size_t discard(const char *bytes, size_t size, size_t count, void *unused)
 {
@@ -64,6 +67,10 @@ const char *poster_send(struct poster *poster, struct arena *arena, const char *
     curl_slist_free_all(list);
     long status = 0;
     curl_easy_getinfo(poster->curl, CURLINFO_RESPONSE_CODE, &status);
+    curl_off_t seconds = 0;
+    curl_easy_getinfo(poster->curl, CURLINFO_RETRY_AFTER, &seconds);
+    poster->status = result == CURLE_OK ? status : 0;
+    poster->retry_after_ms = (uint64_t)MIN(MAX(seconds, 0), LONGEST_WAIT_SECONDS) * SECOND_MS;
     if (result != CURLE_OK)
         return curl_easy_strerror(result);
     return status / 100 == 2

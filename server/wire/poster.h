@@ -8,6 +8,9 @@
 
 struct poster {
     void *curl;
+    /* Of the last answer; 0 if there was none, or it asked for no wait. */
+    long status;
+    uint64_t retry_after_ms;
     atomic_bool is_stopping; /* any thread; it ends a POST within a second */
 };
 

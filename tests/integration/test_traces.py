@@ -18,8 +18,10 @@ class Collector(BaseHTTPRequestHandler):
         export = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.is_awake.wait()
         self.server.last = self.path, self.headers, export.resource_spans[0].resource
-        self.server.spans += export.resource_spans[0].scope_spans[0].spans
-        self.send_response(200)
+        status = self.server.statuses.pop(0) if self.server.statuses else 200
+        if status == 200:
+            self.server.spans += export.resource_spans[0].scope_spans[0].spans
+        self.send_response(status)
         self.end_headers()
 
     def log_message(self, *_):
@@ -29,7 +31,7 @@ class Collector(BaseHTTPRequestHandler):
 @pytest.fixture
 def collector(stack):
     collector = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Collector))
-    collector.spans, collector.is_awake = [], threading.Event()
+    collector.spans, collector.statuses, collector.is_awake = [], [], threading.Event()
     collector.is_awake.set()
     collector.environment = {
         "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{collector.server_port}/base",
@@ -82,6 +84,15 @@ def test_a_sampled_call_gives_one_span_with_its_outcome_and_limit(serve, collect
         "application/x-protobuf",
     )
     assert attributes(resource).items() >= {"service.name": "limiter", "zone": "b"}.items()
+
+
+@pytest.mark.parametrize(("status", "dropped"), [(503, 0), (400, 1)])
+def test_spans_are_sent_again_only_after_a_passing_failure(serve, collector, status, dropped):
+    collector.statuses = [status]
+    server = serve(environment=collector.environment)
+    server.post("Consume", {"holder": "a"}, {"traceparent": SAMPLED})
+    eventually(lambda: collector.spans or server.metrics()["dropped_spans_total"])
+    assert (len(collector.spans), server.metrics()["dropped_spans_total"]) == (1 - dropped, dropped)
 
 
 def test_a_collector_that_hangs_costs_only_spans(serve, collector):
