@@ -106,6 +106,15 @@ bool match_governs(const struct match *match, const struct match *other)
     return match->state.remaining < other->state.remaining;
 }
 
+void match_refund(const struct transaction *transaction, struct match *match, uint64_t cost,
+                  uint64_t age_ms)
+{
+    match->limit->algorithm->refund(&match->budget, cost, age_ms);
+    struct cell_doubt *doubt = doubt_about(transaction, match->cell);
+    if (doubt)
+        doubt->unrefunded = match->budget.unrefunded;
+}
+
 static void change(const struct decision *decision, struct match *match)
 {
     const struct algorithm *algorithm = match->limit->algorithm;
@@ -120,8 +129,8 @@ static void change(const struct decision *decision, struct match *match)
     }
     uint64_t wall_ms = decision->now.wall_ms;
     uint64_t charged_at_ms = decision->call->charged_at_ms;
-    algorithm->refund(&match->budget, cost,
-                      charged_at_ms ? wall_ms - MIN(wall_ms, charged_at_ms) : 0);
+    match_refund(&decision->transaction, match, cost,
+                 charged_at_ms ? wall_ms - MIN(wall_ms, charged_at_ms) : 0);
 }
 
 /* Only a receipt could free it again. It is no amount that a store could give back. */

@@ -16,3 +16,7 @@ void match_report(struct match *match);
 
 /* Whether `match` has a greater say than `other`, which comes before it in the policy. */
 bool match_governs(const struct match *match, const struct match *other);
+
+/* For an open match. `cost` has the doubt's factor in it. */
+void match_refund(const struct transaction *transaction, struct match *match, uint64_t cost,
+                  uint64_t age_ms);

@@ -71,10 +71,13 @@ static void add_use(const struct posting *posting, struct total *total, const st
     total->is_unlimited = match->rate.is_unlimited;
 }
 
-/* Of what no balance paid, as far as there is any. What was beyond the quota goes first. */
-static void take_back(struct total *total, uint64_t amount)
+/* Of what no balance paid, as far as there is any; in doubt, only the true total can tell that.
+ * What was beyond the quota goes first. */
+static void take_back(const struct posting *posting, struct total *total, uint64_t amount)
 {
-    int64_t taken = MIN((int64_t)amount, MAX(total->used - total->prepaid, 0));
+    int64_t most = posting->transaction->doubt.cause ? total->used + (int64_t)MAX_USED
+                                                     : total->used - total->prepaid;
+    int64_t taken = MIN((int64_t)amount, MAX(most, 0));
     total->used -= taken;
     total->beyond -= MIN(taken, MAX(total->beyond, 0));
 }
@@ -108,10 +111,18 @@ void recording_refund(const struct posting *posting, const struct match *match,
 {
     uint64_t wall_ms = posting->now.wall_ms;
     struct totals totals = totals_read(posting->arena, match->meter->totals->state);
-    struct total *total = totals_at(&totals, charged_at_ms ? MIN(charged_at_ms, wall_ms) : wall_ms);
-    if (!total || total_is_over(total, wall_ms) || total->used <= total->prepaid || !match->cost)
+    uint64_t at_ms = charged_at_ms ? MIN(charged_at_ms, wall_ms) : wall_ms;
+    bool is_in_doubt = posting->transaction->doubt.cause;
+    struct total *total = totals_at(&totals, at_ms);
+    /* The true cell may have one. */
+    if (!total && is_in_doubt) {
+        add_use(posting, totals_running(&totals, &match->rate, wall_ms, false), match, 0, 0);
+        total = totals_at(&totals, at_ms);
+    }
+    if (!total || total_is_over(total, wall_ms) || !match->cost ||
+        (total->used <= total->prepaid && !is_in_doubt))
         return;
-    take_back(total, match->cost);
+    take_back(posting, total, match->cost);
     save(posting, match, &totals);
 }
 
@@ -138,8 +149,8 @@ static void settle_more(const struct posting *posting, const struct match *match
 }
 
 /* The latest charges go back first. */
-static void settle_less(const struct totals *totals, struct recorded_parts *parts, uint64_t less,
-                        uint64_t repaid)
+static void settle_less(const struct posting *posting, const struct totals *totals,
+                        struct recorded_parts *parts, uint64_t less, uint64_t repaid)
 {
     uint64_t rest = less - repaid;
     for (size_t i = parts->count; i-- > 0;) {
@@ -153,7 +164,7 @@ static void settle_less(const struct totals *totals, struct recorded_parts *part
         struct total *total = totals_at(totals, part->from_ms);
         if (!total)
             continue;
-        take_back(total, own_rest); /* a Refund may have taken it already */
+        take_back(posting, total, own_rest); /* a Refund may have taken it already */
         total->used -= (int64_t)own_repaid;
         total->prepaid -= (int64_t)own_repaid;
     }
@@ -175,7 +186,7 @@ void recording_settle(const struct posting *posting, const struct match *match,
     if (change.total > recorded)
         settle_more(posting, match, &totals, parts, change.total - recorded);
     else if (!change.renew_ms)
-        settle_less(&totals, parts, recorded - change.total,
+        settle_less(posting, &totals, parts, recorded - change.total,
                     MIN(change.repaid, recorded - change.total));
     for (size_t i = 0; i < parts->count; i++) {
         struct total *total = totals_at(&totals, parts->items[i].from_ms);

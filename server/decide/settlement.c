@@ -89,8 +89,8 @@ static void settle_cost(const struct posting *posting, const struct settlement *
     if (cost)
         match->limit->algorithm->charge(budget, amount_times(cost, posting_factor(posting)));
     else if (refund)
-        match->limit->algorithm->refund(budget, amount_times(refund, posting_factor(posting)),
-                                        wall_ms - MIN(wall_ms, settlement->known.charged_at_ms));
+        match_refund(posting->transaction, match, amount_times(refund, posting_factor(posting)),
+                     wall_ms - MIN(wall_ms, settlement->known.charged_at_ms));
     match->cell->charged = (int64_t)(budget->used + budget->set_aside - before);
     if (match->meter && match->meter->subject.size)
         meter_finish(posting, match);

@@ -54,10 +54,11 @@ struct budget {
     bool is_anchored;
 
     /* Kept up to date by the algorithm. */
-    uint64_t used;      /* rounded up; above the capacity in a debt */
-    uint64_t set_aside; /* spent beside that, under a larger capacity */
-    uint64_t reset_ms;  /* until it is whole, or until a fixed window ends */
-    uint64_t window_ms; /* the window's length, or a bucket's time to refill from empty */
+    uint64_t used;       /* rounded up; above the capacity in a debt */
+    uint64_t set_aside;  /* spent beside that, under a larger capacity */
+    uint64_t reset_ms;   /* until it is whole, or until a fixed window ends */
+    uint64_t unrefunded; /* of a refund to a fixed window or a balance, what it had not spent */
+    uint64_t window_ms;  /* the window's length, or a bucket's time to refill from empty */
     union {
         struct bucket bucket;   /* token bucket */
         struct span window;     /* fixed window */

@@ -102,7 +102,10 @@ static void fixed_charge(struct budget *budget, uint64_t cost)
 
 static void fixed_refund(struct budget *budget, uint64_t cost, uint64_t age_ms)
 {
-    if (age_ms > budget->now.wall_ms - budget->window.start_ms || budget->used == 0)
+    if (age_ms > budget->now.wall_ms - budget->window.start_ms)
+        return;
+    budget->unrefunded = cost - MIN(budget->used, cost);
+    if (budget->used == 0)
         return;
     budget->used -= MIN(budget->used, cost);
     save(budget);

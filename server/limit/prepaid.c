@@ -37,6 +37,7 @@ static void prepaid_charge(struct budget *budget, uint64_t cost)
 static void prepaid_refund(struct budget *budget, uint64_t cost, uint64_t age_ms)
 {
     (void)age_ms;
+    budget->unrefunded = cost - MIN(budget->used, cost);
     if (!budget->used)
         return;
     budget->used -= MIN(budget->used, cost);

@@ -178,6 +178,28 @@ static void totals_merge(struct budget *budget, struct state before, struct stat
     *budget->edit = totals_write(budget->arena, &totals);
 }
 
+bool totals_trim(struct arena *arena, struct state before, struct edit *edit)
+{
+    struct totals olds = totals_read(arena, before);
+    struct totals totals = totals_read(arena, (struct state){.bytes = edit->tail});
+    bool has_trimmed = false;
+    size_t kept = 0;
+    for (size_t i = 0; i < totals.count; i++) {
+        struct total total = totals.items[i];
+        const struct total *old = find_unended(&olds, total.window.start_ms);
+        bool is_short =
+            !total.has_ended && total.used < total.prepaid && total.used < (old ? old->used : 0);
+        has_trimmed |= is_short;
+        total.used = is_short ? total.prepaid : total.used;
+        if (!is_short || old || total.used || total.open_receipts > 0)
+            totals.items[kept++] = total;
+    }
+    totals.count = kept;
+    if (has_trimmed)
+        *edit = totals_write(arena, &totals);
+    return has_trimmed;
+}
+
 static void totals_open(struct budget *budget)
 {
     (void)budget;

@@ -36,6 +36,10 @@ struct total *totals_running(struct totals *totals, const struct rate *rate, uin
 /* The one that a charge at that time went to. NULL if it has ended, or there is none. */
 struct total *totals_at(const struct totals *totals, uint64_t wall_ms);
 
+/* For an edit of `before` that a merge has made: has it give back no more than was used and not
+ * prepaid. Returns whether that changed it. */
+bool totals_trim(struct arena *arena, struct state before, struct edit *edit);
+
 /* Whether no call can change it any more. */
 static inline bool total_is_over(const struct total *total, uint64_t wall_ms)
 {

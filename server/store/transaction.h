@@ -50,13 +50,19 @@ struct patience {
     bool is_cancelled;
 };
 
+struct cell_doubt {
+    /* Made by `apply`: what a refund could not give back to this state, and may to the true one. */
+    uint64_t unrefunded;
+};
+
 /* What a store says when it cannot get at the true states. Zeroed, there is no doubt. */
 struct doubt {
     const char *cause;
     unsigned
         cost_factor; /* others spend from the same states, so each cost counts this many times */
     bool refuses;    /* no call is to pass on such states */
-    uint64_t most_wait_ms; /* the doubt may be over by then */
+    uint64_t most_wait_ms;    /* the doubt may be over by then */
+    struct cell_doubt *cells; /* one for each of the transaction's, during `apply` */
 };
 
 struct event_draft {
@@ -85,6 +91,14 @@ struct transaction {
     struct event_draft *events;
     size_t event_count;
 };
+
+/* NULL if there is no doubt. */
+static inline struct cell_doubt *doubt_about(const struct transaction *transaction,
+                                             const struct cell *cell)
+{
+    struct cell_doubt *cells = transaction->doubt.cells;
+    return cells ? &cells[cell - transaction->cells] : NULL;
+}
 
 /* For a store: runs `apply` afresh, on cells that have their states. */
 static inline void transaction_apply(struct transaction *transaction, struct instant now)

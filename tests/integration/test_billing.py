@@ -1,5 +1,6 @@
 """Balances and recorded totals, on real servers."""
 
+import contextlib
 import csv
 import hashlib
 import hmac
@@ -647,3 +648,52 @@ def test_a_grant_says_when_no_record_has_its_name(serve):
     server = serve(POLICY)
     said = [server.cli("grant", "wallet", 5, "--org", org, "--id", "a").stderr for org in ("pays", "payz")]
     assert ["no record has this name" in each for each in said] == [False, True]
+
+
+APART = """
+limits:
+  tokens: {rate: 9000/month, per: org, unit: tokens, record: true, settle_within: 1h}
+  wallet: {algorithm: prepaid, per: org, unit: tokens}
+"""
+
+
+def durable_fleet(serve, stack, tmp_path, policy, *flags):
+    valkey = Valkey(stack, tmp_path, "--appendonly", "yes", "--appendfsync", "always").start()
+    return valkey, start_fleet(serve, valkey, policy, *flags)
+
+
+@contextlib.contextmanager
+def outage(valkey, fleet):
+    valkey.kill()
+    for each in fleet:
+        eventually(each.alarms)
+    yield
+    valkey.start()
+    await_calm(fleet)
+
+
+def books(server, org):
+    """Its total, its window's count and its balance."""
+    window = server.admin("GetUsage", caller={"org": org}, limit="tokens")["budgets"][0]
+    return totals(server)[org], window["used"], balance(server, org)
+
+
+@pytest.mark.one_store
+@pytest.mark.parametrize("fallback", ["share", "refuse"])
+def test_a_refund_in_an_outage_gives_back_all_that_was_spent_and_no_more(serve, stack, tmp_path, fallback):
+    valkey, fleet = durable_fleet(serve, stack, tmp_path, APART, "--valkey-fallback", fallback)
+    first, second, _ = fleet
+    left = {"same": 100, "other": 100, "lower": 100, "meanwhile": 100, "excess": 0, "nothing": 0}
+    for org in left:
+        grant(first, 1000, "x", org)
+    receipts = {org: spend(first, org, 600)["receipt"] for org in ("same", "other", "lower", "excess")}
+    with outage(valkey, fleet):
+        spend(first, "same", 500, "Refund")
+        spend(first, "meanwhile", 600, "Charge")
+        for org, tokens in ("other", 500), ("meanwhile", 500), ("excess", 700), ("nothing", 50):
+            assert spend(second, org, tokens, "Refund")["degraded"]
+        assert settle(first, receipts["lower"], 100) == "SETTLED"
+    assert {org: books(first, org) for org in left} == {org: (n, n, 1000 - n) for org, n in left.items()}
+    assert rows(first, org="nothing") == []
+    spend(first, "excess", 30)
+    assert books(first, "excess") == (30, 30, 970)

@@ -4,6 +4,7 @@
 #include "base/buffer.h"
 #include "base/memory.h"
 #include "base/timestamp.h"
+#include "limit/totals.h"
 #include "store/counter.h"
 #include "wire/admin.h"
 
@@ -75,6 +76,7 @@ static bool read_message(struct arena *arena, struct text bytes, struct backlog 
         read_state(stored->paid),
         read_state(stored->view),
         {stored->steady_ms, stored->wall_ms},
+        stored->short_since_ms,
     };
     struct zone *zone = ARENA_NEW(arena, struct zone, 1);
     for (size_t i = 0; i + 1 < stored->n_zone; i += 2)
@@ -154,6 +156,7 @@ struct edit backlog_write(struct arena *arena, const struct backlog *backlog, st
         .view = describe_state(arena, backlog->view),
         .steady_ms = now.steady_ms,
         .wall_ms = now.wall_ms,
+        .short_since_ms = backlog->short_since_ms,
     };
     for (uint32_t i = 0; i < ALGORITHM_COUNT; i++)
         if (algorithms[i] == backlog->algorithm)
@@ -214,6 +217,22 @@ struct edit backlog_pay(struct arena *arena, const struct backlog *backlog, stru
     else
         backlog->algorithm->refund(&budget, (uint64_t)-amount, 0);
     return edit;
+}
+
+bool backlog_falls_short(struct arena *arena, const struct backlog *backlog, struct state state,
+                         int64_t amount, struct instant now, struct edit *edit)
+{
+    if (backlog->algorithm == &recorded_totals)
+        return totals_trim(arena, state, edit);
+    return amount < 0 && (backlog->algorithm == &prepaid || backlog->algorithm == &fixed_window) &&
+           spent_in(arena, backlog, state, now) < -amount;
+}
+
+void backlog_add_refund(struct arena *arena, struct backlog *backlog, uint64_t cost,
+                        struct instant now)
+{
+    struct edit edit = backlog_pay(arena, backlog, backlog->base, (int64_t)cost, now);
+    backlog->base = state_edited(arena, backlog->base, &edit);
 }
 
 void backlog_credit(struct arena *arena, struct backlog *backlog, int64_t amount,

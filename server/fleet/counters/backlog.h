@@ -16,6 +16,7 @@ struct backlog {
     struct state base;
     struct state view;
     struct instant changed;
+    uint64_t short_since_ms; /* when Valkey first had less spent than it is to give back, or 0 */
 };
 
 /* If not, it owes the very difference between its states. */
@@ -39,6 +40,9 @@ struct edit backlog_write(struct arena *arena, const struct backlog *backlog, st
 
 /* What to charge, or if negative to give back. What is no amount counts as 1. */
 int64_t backlog_owed(struct arena *arena, const struct backlog *backlog, struct instant now);
+/* Owes a refund that `view` had no room for. `cost` counts once for every replica. */
+void backlog_add_refund(struct arena *arena, struct backlog *backlog, uint64_t cost,
+                        struct instant now);
 /* Notes that Valkey was charged `amount` at the time `then`. */
 void backlog_credit(struct arena *arena, struct backlog *backlog, int64_t amount,
                     struct instant then);
@@ -59,3 +63,7 @@ void backlog_rescale(struct arena *arena, struct backlog *backlog, unsigned repl
 /* The edit that charges `amount` to a state of the backlog's counter, or gives it back. */
 struct edit backlog_pay(struct arena *arena, const struct backlog *backlog, struct state state,
                         int64_t amount, struct instant now);
+/* For such an edit: whether it was to give back more than the state had spent. It then gives back
+ * only that. */
+bool backlog_falls_short(struct arena *arena, const struct backlog *backlog, struct state state,
+                         int64_t amount, struct instant now, struct edit *edit);

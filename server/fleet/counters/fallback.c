@@ -48,7 +48,8 @@ static void apply_fallback(struct transaction *transaction, struct instant local
     /* Each replica then gets its share of what is left, and of what comes back. */
     inner->doubt =
         (struct doubt){"Valkey is slow or away", on_backlogs->fleet->replica_count,
-                       on_backlogs->fleet->settings.refuses_in_doubt, MAX_DEGRADED_WAIT_MS};
+                       on_backlogs->fleet->settings.refuses_in_doubt, MAX_DEGRADED_WAIT_MS,
+                       ARENA_NEW(&on_backlogs->arena, struct cell_doubt, inner->count)};
     struct backlog *backlogs = ARENA_NEW(&on_backlogs->arena, struct backlog, inner->count);
     for (size_t i = 0; i < inner->count; i++) {
         backlogs[i] = open_backlog(on_backlogs, &transaction->cells[i], now);
@@ -64,13 +65,17 @@ static void apply_fallback(struct transaction *transaction, struct instant local
         inner->cells[i].state = state_at(backlogs[i].view, now.steady_ms);
     transaction_apply(inner, now);
     for (size_t i = 0; i < inner->count; i++) {
-        if (!inner->cells[i].edit.is_made)
+        uint64_t unrefunded = inner->doubt.cells[i].unrefunded;
+        if (!inner->cells[i].edit.is_made && !unrefunded)
             continue;
+        if (unrefunded)
+            backlog_add_refund(&on_backlogs->arena, &backlogs[i], unrefunded, now);
         backlogs[i].view =
             state_edited(&on_backlogs->arena, inner->cells[i].state, &inner->cells[i].edit);
         transaction->cells[i].label = inner->cells[i].label;
         transaction->cells[i].edit = backlog_write(&on_backlogs->arena, &backlogs[i], now, local);
     }
+    inner->doubt.cells = NULL;
     for (size_t i = 0; i < inner->event_count; i++)
         transaction_add_event(transaction, &on_backlogs->arena,
                               &transaction->cells[inner->events[i].about - inner->cells],

@@ -5,6 +5,8 @@
 #include "fleet/counters/value.h"
 
 #define PAYMENTS_AT_ONCE 1000
+/* The charge that a refund is for may still be on another replica's backlog. */
+#define REFUND_PATIENCE_MS 3000
 
 struct payment {
     struct transaction transaction;
@@ -12,6 +14,7 @@ struct payment {
     struct round *round;
     struct backlog backlog; /* as it was when it was read */
     int64_t amount;
+    bool is_put_off;
 };
 
 /* The payments that go to Valkey together. */
@@ -37,8 +40,15 @@ void reconciler_close(struct reconciler *reconciler)
 static void pay(struct transaction *transaction, struct instant now)
 {
     struct payment *payment = CONTAINER_OF(transaction, struct payment, transaction);
-    payment->cell.edit = backlog_pay(&payment->round->arena, &payment->backlog, payment->cell.state,
-                                     payment->amount, now);
+    struct arena *arena = &payment->round->arena;
+    const struct backlog *backlog = &payment->backlog;
+    struct edit edit = backlog_pay(arena, backlog, payment->cell.state, payment->amount, now);
+    payment->is_put_off =
+        backlog_falls_short(arena, backlog, payment->cell.state, payment->amount, now, &edit) &&
+        (!backlog->short_since_ms || now.steady_ms - backlog->short_since_ms < REFUND_PATIENCE_MS);
+    if (payment->is_put_off)
+        return;
+    payment->cell.edit = edit;
     payment->cell.charged = backlog_is_amount(&payment->backlog) ? payment->amount : 0;
     if (payment->backlog.algorithm == &recorded_totals)
         recording_announce(&(struct posting){transaction, &payment->round->arena, .now = now},
@@ -54,7 +64,7 @@ static void add_payment(struct round *round, const struct counter_key *key,
         {*key, *label, .algorithm = backlog.algorithm, .rate = &payment->backlog.rate},
         round,
         backlog,
-        backlog_owed(&round->arena, &backlog, round->now),
+        .amount = backlog_owed(&round->arena, &backlog, round->now),
     };
     *ARENA_PUSH(&round->arena, round->payments, round->count) = payment;
 }
@@ -106,6 +116,12 @@ static bool note_paid(void *context, struct arena *arena, struct backlog *backlo
     const struct round *round = payment->round;
     if (cell_role(&payment->cell) == ROLE_EVENT)
         return false;
+    if (payment->is_put_off) {
+        if (!backlog->short_since_ms)
+            backlog->short_since_ms = fleet_now(round->reconciler->fallback.fleet).steady_ms;
+        return true;
+    }
+    backlog->short_since_ms = 0;
     if (state_equal(backlog->base, payment->backlog.base) &&
         backlog->replica_count == payment->backlog.replica_count)
         backlog->base = payment->backlog.view;
