@@ -697,3 +697,24 @@ def test_a_refund_in_an_outage_gives_back_all_that_was_spent_and_no_more(serve, 
     assert rows(first, org="nothing") == []
     spend(first, "excess", 30)
     assert books(first, "excess") == (30, 30, 970)
+
+
+@pytest.mark.one_store
+def test_a_backup_from_an_outage_pays_nothing_again(serve, stack, tmp_path):
+    valkey, fleet = durable_fleet(serve, stack, tmp_path, APART)
+    first = fleet[0]
+    grant(first, 9000, "x")
+    with outage(valkey, fleet):
+        spend(first, "pays", 1000)
+        assert run("backup", "--data", first.data, tmp_path / "backup").returncode == 0
+        spend(first, "pays", 200)
+    with outage(valkey, fleet):
+        spend(first, "pays", 30)
+    first.stop()
+    shutil.copytree(tmp_path / "backup", first.data, dirs_exist_ok=True)
+    first.start()
+    await_calm(fleet)
+    assert books(first, "pays") == (1230, 1230, 7770)
+    with outage(valkey, fleet):
+        spend(first, "pays", 4)
+    assert books(first, "pays") == (1234, 1234, 7766)

@@ -602,6 +602,27 @@ SCENARIO(totals_and_balances_are_exact_after_a_loss_that_one_replica_has_slept_t
     assert_books_add_up();
 }
 
+SCENARIO(totals_and_balances_are_paid_once_by_a_replica_that_dies_while_it_pays, billing, false)
+{
+    grant_to_all();
+    load_for(500);
+    fake_valkey.latency_ns = 4 * MS;
+    for (int outage = 0; outage < 6; outage++) {
+        await_calm();
+        for (unsigned node = 0; node < fake_valkey.node_count; node++)
+            take_down(node, 1000, NULL);
+        load_for(300);
+        world_sleep(700 * MS);
+        struct simulated_replica *replica = any_replica();
+        while (replica->fleet.partitions[HOME_LANE].verified_ns < world_now_ns - 200 * MS)
+            world_sleep(MS);
+        world_sleep(chance(40 * MS));
+        replica_crash(replica);
+        replica_boot(replica, false);
+    }
+    assert_books_add_up();
+}
+
 TEST(a_damaged_backlog_is_not_read)
 {
     struct arena arena = {0};
@@ -636,6 +657,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(totals_and_balances_are_exact_through_outages_and_lost_replies),
         cmocka_unit_test(
             totals_and_balances_are_exact_after_a_loss_that_one_replica_has_slept_through),
+        cmocka_unit_test(totals_and_balances_are_paid_once_by_a_replica_that_dies_while_it_pays),
         cmocka_unit_test(each_answer_is_a_single_servers_through_lost_replies_and_losses_of_data),
         cmocka_unit_test(a_distant_valkey_with_slow_moments_is_exact),
         cmocka_unit_test(a_replica_that_pauses_or_dies_lets_nothing_through),

@@ -77,6 +77,8 @@ static bool read_message(struct arena *arena, struct text bytes, struct backlog 
         read_state(stored->view),
         {stored->steady_ms, stored->wall_ms},
         stored->short_since_ms,
+        stored->payment_number,
+        {stored->sent_replica_count, read_state(stored->sent_paid), read_state(stored->sent_view)},
     };
     struct zone *zone = ARENA_NEW(arena, struct zone, 1);
     for (size_t i = 0; i + 1 < stored->n_zone; i += 2)
@@ -104,8 +106,12 @@ static bool is_sound(const struct backlog *backlog)
 {
     const struct algorithm *algorithm = backlog->algorithm;
     const struct rate *rate = &backlog->rate;
-    const uint64_t times_ms[] = {backlog->base.expires_ms, backlog->view.expires_ms,
-                                 backlog->changed.steady_ms, backlog->changed.wall_ms,
+    const uint64_t times_ms[] = {backlog->base.expires_ms,
+                                 backlog->view.expires_ms,
+                                 backlog->sent.base.expires_ms,
+                                 backlog->sent.view.expires_ms,
+                                 backlog->changed.steady_ms,
+                                 backlog->changed.wall_ms,
                                  rate->anchor_ms};
     for (size_t i = 0; i < COUNT_OF(times_ms); i++)
         if (times_ms[i] > LAST_EXPIRY_MS)
@@ -137,6 +143,8 @@ struct edit backlog_write(struct arena *arena, const struct backlog *backlog, st
 {
     now = backlog_time(backlog, now);
     uint64_t expires_ms = MAX(backlog->base.expires_ms, backlog->view.expires_ms);
+    /* What has been taken back since may be on its way to Valkey. */
+    expires_ms = MAX(expires_ms, MAX(backlog->sent.base.expires_ms, backlog->sent.view.expires_ms));
     /* A slot that it has taken and freed may be on its way to Valkey. */
     if (backlog->algorithm == &concurrency)
         expires_ms = MAX(expires_ms, now.steady_ms + backlog->rate.period_ms);
@@ -157,7 +165,13 @@ struct edit backlog_write(struct arena *arena, const struct backlog *backlog, st
         .steady_ms = now.steady_ms,
         .wall_ms = now.wall_ms,
         .short_since_ms = backlog->short_since_ms,
+        .payment_number = backlog->payment_number,
+        .sent_replica_count = backlog->sent.replica_count,
     };
+    if (backlog->sent.replica_count) {
+        stored.sent_paid = describe_state(arena, backlog->sent.base);
+        stored.sent_view = describe_state(arena, backlog->sent.view);
+    }
     for (uint32_t i = 0; i < ALGORITHM_COUNT; i++)
         if (algorithms[i] == backlog->algorithm)
             stored.algorithm = i + 1;

@@ -17,6 +17,13 @@ struct backlog {
     struct state view;
     struct instant changed;
     uint64_t short_since_ms; /* when Valkey first had less spent than it is to give back, or 0 */
+    uint64_t payment_number; /* of its next payment; 0 if those leave no mark. See mark.h */
+    /* How it stood when that payment was made up. Zeroed, none may have been sent. */
+    struct sent_backlog {
+        unsigned replica_count;
+        struct state base;
+        struct state view;
+    } sent;
 };
 
 /* If not, it owes the very difference between its states. */
@@ -30,6 +37,17 @@ static inline bool backlog_is_amount(const struct backlog *backlog)
 static inline struct instant backlog_time(const struct backlog *backlog, struct instant now)
 {
     return backlog->changed.steady_ms > now.steady_ms ? backlog->changed : now;
+}
+
+/* What its next payment covers. */
+static inline struct backlog backlog_as_sent(struct backlog backlog)
+{
+    if (backlog.sent.replica_count) {
+        backlog.replica_count = backlog.sent.replica_count;
+        backlog.base = backlog.sent.base;
+        backlog.view = backlog.sent.view;
+    }
+    return backlog;
 }
 
 /* False if the bytes are no backlog. */

@@ -1,6 +1,7 @@
 #include "fleet/counters/fallback.h"
 
 #include "base/memory.h"
+#include "fleet/counters/mark.h"
 #include "fleet/counters/value.h"
 
 #define MAX_DEGRADED_WAIT_MS 2000
@@ -23,6 +24,17 @@ static struct state last_known(struct on_backlogs *on_backlogs, const struct cel
                       now.steady_ms);
 }
 
+/* A balance, totals, or a window that may be the quota of either. */
+static bool is_billed(const struct transaction *transaction, const struct cell *cell)
+{
+    if (cell->algorithm != &fixed_window)
+        return label_is_in_ledger(&cell->label);
+    for (size_t i = 0; i < transaction->count; i++)
+        if (label_is_in_ledger(&transaction->cells[i].label))
+            return label_traits(&cell->label)->pool == POOL_HOLDER;
+    return false;
+}
+
 /* `cell` holds the stored backlog, if there is one. */
 static struct backlog open_backlog(struct on_backlogs *on_backlogs, const struct cell *cell,
                                    struct instant now)
@@ -37,6 +49,10 @@ static struct backlog open_backlog(struct on_backlogs *on_backlogs, const struct
     backlog.algorithm = cell->algorithm;
     if (cell->algorithm && algorithm_takes(cell->algorithm, cell->rate))
         backlog.rate = *cell->rate;
+    /* The clock keeps numbers rising after a restore, and the mark when the clock is set back. */
+    if (!backlog.payment_number && is_billed(&on_backlogs->transaction, cell))
+        backlog.payment_number = MAX(now.wall_ms * ORDERS_PER_MS,
+                                     mark_last_seen(fleet, &cell->key, &on_backlogs->arena) + 1);
     return backlog;
 }
 

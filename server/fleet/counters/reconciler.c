@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "decide/recording.h"
+#include "fleet/counters/mark.h"
 #include "fleet/counters/value.h"
 
 #define PAYMENTS_AT_ONCE 1000
@@ -10,7 +11,7 @@
 
 struct payment {
     struct transaction transaction;
-    struct cell cell;
+    struct cell cells[2]; /* its own, and its mark if it leaves one */
     struct round *round;
     struct backlog backlog; /* as it was when it was read */
     int64_t amount;
@@ -42,17 +43,25 @@ static void pay(struct transaction *transaction, struct instant now)
     struct payment *payment = CONTAINER_OF(transaction, struct payment, transaction);
     struct arena *arena = &payment->round->arena;
     const struct backlog *backlog = &payment->backlog;
-    struct edit edit = backlog_pay(arena, backlog, payment->cell.state, payment->amount, now);
+    payment->is_put_off = false;
+    if (backlog->payment_number && mark_read(payment->cells[1].state) >= backlog->payment_number)
+        return;
+    struct edit edit = backlog_pay(arena, backlog, payment->cells->state, payment->amount, now);
     payment->is_put_off =
-        backlog_falls_short(arena, backlog, payment->cell.state, payment->amount, now, &edit) &&
+        backlog_falls_short(arena, backlog, payment->cells->state, payment->amount, now, &edit) &&
         (!backlog->short_since_ms || now.steady_ms - backlog->short_since_ms < REFUND_PATIENCE_MS);
     if (payment->is_put_off)
         return;
-    payment->cell.edit = edit;
-    payment->cell.charged = backlog_is_amount(&payment->backlog) ? payment->amount : 0;
+    payment->cells->edit = edit;
+    if (backlog->payment_number)
+        payment->cells[1].edit =
+            mark_write(arena, backlog->payment_number,
+                       MIN(MAX(backlog->base.expires_ms, backlog->view.expires_ms),
+                           now.steady_ms + MARK_KEPT_MS));
+    payment->cells->charged = backlog_is_amount(&payment->backlog) ? payment->amount : 0;
     if (payment->backlog.algorithm == &recorded_totals)
         recording_announce(&(struct posting){transaction, &payment->round->arena, .now = now},
-                           &payment->cell);
+                           payment->cells);
 }
 
 static void add_payment(struct round *round, const struct counter_key *key,
@@ -60,12 +69,20 @@ static void add_payment(struct round *round, const struct counter_key *key,
 {
     struct payment *payment = arena_alloc(&round->arena, sizeof *payment);
     *payment = (struct payment){
-        {&payment->cell, 1, pay, .needs_certainty = true},
-        {*key, *label, .algorithm = backlog.algorithm, .rate = &payment->backlog.rate},
+        {payment->cells, 1, pay, .needs_certainty = true},
+        {{*key, *label, .algorithm = backlog.algorithm, .rate = &payment->backlog.rate}},
         round,
         backlog,
         .amount = backlog_owed(&round->arena, &backlog, round->now),
     };
+    if (backlog.payment_number) {
+        payment->cells[payment->transaction.count++] =
+            mark_cell(round->reconciler->fallback.fleet, key);
+        payment->transaction.is_repeatable = true;
+        /* Its mark would be gone, and to lose it is better than to charge it twice. */
+        if (backlog.changed.steady_ms + MARK_KEPT_MS <= round->now.steady_ms)
+            payment->amount = 0;
+    }
     *ARENA_PUSH(&round->arena, round->payments, round->count) = payment;
 }
 
@@ -86,7 +103,23 @@ static void add_backlog(void *context, const struct counter_key *key, const stru
     if (label_traits(label)->role == ROLE_EVENT)
         add_counter(round, key, label, state);
     else if (backlog_read(&round->arena, arena_copy(&round->arena, state.bytes), &backlog))
-        add_payment(round, key, label, backlog);
+        add_payment(round, key, label, backlog_as_sent(backlog));
+}
+
+static bool note_sent(void *context, struct arena *arena, struct backlog *backlog)
+{
+    (void)arena;
+    const struct backlog *sent = &((const struct payment *)context)->backlog;
+    backlog->sent = (struct sent_backlog){sent->replica_count, sent->base, sent->view};
+    return true;
+}
+
+static void send_payment(struct reconciler *reconciler, struct payment *payment)
+{
+    /* A mark tells only that a number was paid, so what that covers must outlive the process. */
+    if (payment->backlog.payment_number && !payment->backlog.sent.replica_count)
+        fallback_change_backlog(&reconciler->fallback, payment->cells, note_sent, payment);
+    store_submit(reconciler->shared, &payment->transaction);
 }
 
 /* Pays what the next shards owe. Free the round's arena afterwards. */
@@ -99,14 +132,14 @@ static void run_round(struct round *round, size_t *next_shard, table_visit_fn *a
         shard_visit(&fleet->local->counters->shards[(*next_shard)++], add, round);
     for (size_t i = 0; i < round->count; i++)
         if (round->payments[i]->amount)
-            store_submit(reconciler->shared, &round->payments[i]->transaction);
+            send_payment(reconciler, round->payments[i]);
     store_flush(reconciler->shared);
 }
 
 static bool is_in_grace(const struct payment *payment)
 {
     return fleet_is_in_grace(payment->round->reconciler->fallback.fleet,
-                             value_lane(&payment->cell.key));
+                             value_lane(&payment->cells->key));
 }
 
 /* Calls may have added to the backlog while it was being paid. */
@@ -114,8 +147,10 @@ static bool note_paid(void *context, struct arena *arena, struct backlog *backlo
 {
     const struct payment *payment = context;
     const struct round *round = payment->round;
-    if (cell_role(&payment->cell) == ROLE_EVENT)
+    if (cell_role(payment->cells) == ROLE_EVENT)
         return false;
+    backlog->payment_number += backlog->sent.replica_count && !payment->is_put_off;
+    backlog->sent = (struct sent_backlog){0};
     if (payment->is_put_off) {
         if (!backlog->short_since_ms)
             backlog->short_since_ms = fleet_now(round->reconciler->fallback.fleet).steady_ms;
@@ -132,7 +167,7 @@ static bool note_paid(void *context, struct arena *arena, struct backlog *backlo
         backlog_credit(arena, backlog, payment->amount, round->now);
     /* A receipt stays for the rest of the pass, or its Settle could overtake its charges. */
     return backlog_owed(arena, backlog, round->now) || is_in_grace(payment) ||
-           (payment->amount && cell_role(&payment->cell) == ROLE_RECEIPT);
+           (payment->amount && cell_role(payment->cells) == ROLE_RECEIPT);
 }
 
 void reconciler_run(struct reconciler *reconciler)
@@ -145,7 +180,7 @@ void reconciler_run(struct reconciler *reconciler)
         for (size_t i = 0; i < round.count; i++) {
             struct payment *payment = round.payments[i];
             if (payment->amount ? !payment->transaction.failure : !is_in_grace(payment))
-                fallback_change_backlog(&reconciler->fallback, &payment->cell, note_paid, payment);
+                fallback_change_backlog(&reconciler->fallback, payment->cells, note_paid, payment);
         }
         arena_free(&round.arena);
     }
