@@ -171,8 +171,8 @@ static void judge_meters(struct decision *decision)
 {
     struct posting posting = posting_of(decision);
     if (!decision_traits(decision)->gives_back)
-        overages_split(decision->matches, decision->match_count, posting_factor(&posting));
-    overages_judge(decision->matches, decision->match_count);
+        overages_split(posting.transaction, decision->matches, decision->match_count);
+    overages_judge(posting.transaction, decision->matches, decision->match_count);
     for (struct match *match = decision->matches;
          decision->action == ACTION_CONSUME && match < decision->matches + decision->match_count;
          match++)

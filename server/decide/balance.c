@@ -94,12 +94,19 @@ static struct match *payer_of(const struct match *match)
     return match->meter ? match->meter->payer : NULL;
 }
 
-static uint64_t room_of(const struct match *match)
+static uint64_t room_after(const struct match *match, uint64_t used)
 {
-    return match->rate.count - MIN(match->rate.count, match->budget.used);
+    return match->rate.count - MIN(match->rate.count, used);
 }
 
-void overages_split(struct match *matches, size_t count, unsigned factor)
+/* In doubt, its count also has what others may be spending, which no balance is to pay for. */
+static uint64_t known_used(const struct transaction *transaction, const struct match *match)
+{
+    const struct cell_doubt *doubt = doubt_about(transaction, match->cell);
+    return doubt ? MIN(doubt->known_used, match->budget.used) : match->budget.used;
+}
+
+void overages_split(const struct transaction *transaction, struct match *matches, size_t count)
 {
     for (struct match *match = matches; match < matches + count; match++)
         if (payer_of(match))
@@ -107,20 +114,26 @@ void overages_split(struct match *matches, size_t count, unsigned factor)
     for (struct match *match = matches; match < matches + count; match++) {
         struct match *payer = payer_of(match);
         if (payer)
-            payer->cost =
-                MAX(payer->cost,
-                    match->cost - MIN(match->cost, (room_of(match) + factor - 1) / factor));
+            payer->cost = MAX(
+                payer->cost,
+                match->cost - MIN(match->cost, room_after(match, known_used(transaction, match))));
     }
     for (struct match *match = matches; match < matches + count; match++)
         if (payer_of(match))
             match->meter->paid = MIN(match->cost, payer_of(match)->cost);
 }
 
-void overages_judge(struct match *matches, size_t count)
+void overages_judge(const struct transaction *transaction, struct match *matches, size_t count)
 {
     for (struct match *match = matches; match < matches + count; match++) {
         struct match *payer = payer_of(match);
-        if (payer && MAX(match->cost, 1) > room_of(match) + available(payer))
+        if (!payer)
+            continue;
+        /* In doubt, what passes beyond a share of the window comes out of the balance's share. */
+        uint64_t used = match->budget.used;
+        uint64_t reserved =
+            used - MIN(used, MAX(match->rate.count, known_used(transaction, match)));
+        if (MAX(match->cost, 1) + reserved > room_after(match, used) + available(payer))
             match->verdict = payer->verdict = VERDICT_OUT_OF_CREDIT;
     }
 }

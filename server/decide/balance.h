@@ -16,9 +16,9 @@ void balance_finish(const struct posting *posting, struct match *match);
 
 /* For open matches that are about to be charged: sets what each balance pays of their costs. Limits
  * that share a balance count the same use, so it pays the largest shortfall once. */
-void overages_split(struct match *matches, size_t count, unsigned factor);
+void overages_split(const struct transaction *transaction, struct match *matches, size_t count);
 /* After that: refuses where a window and its balance together have too little. */
-void overages_judge(struct match *matches, size_t count);
+void overages_judge(const struct transaction *transaction, struct match *matches, size_t count);
 /* Likewise, since only then is it known which balances a Charge would overdraw. */
 bool balances_have_room(const struct match *matches, size_t count);
 

@@ -49,14 +49,16 @@ void recording_announce(const struct posting *posting, const struct cell *cell)
     }
 }
 
-/* For a cost that its counter has been charged. In doubt the count is not the true one, so all may
- * be beyond; a report shows no more than the total exceeds its quota by. */
+/* For a cost that its counter has been charged. In doubt the count is not the true one, so all that
+ * no balance paid may be beyond; a report shows no more than the total exceeds its quota by. */
 static uint64_t part_beyond(const struct posting *posting, const struct match *match, uint64_t cost)
 {
-    if (match->meter->overage != OVERAGE_ALLOWED || match->rate.is_unlimited)
+    if (match->meter->overage == OVERAGE_REFUSED || match->rate.is_unlimited)
         return 0;
     if (posting->transaction->doubt.cause)
         return cost;
+    if (match->meter->overage == OVERAGE_PREPAID)
+        return 0;
     return MIN(cost, match->budget.used - MIN(match->budget.used, match->rate.count));
 }
 
@@ -66,7 +68,7 @@ static void add_use(const struct posting *posting, struct total *total, const st
     total->used = MIN(total->used + (int64_t)cost, (int64_t)MAX_USED);
     total->prepaid = MIN(total->prepaid + (int64_t)paid, (int64_t)MAX_USED);
     total->beyond =
-        MIN(total->beyond + (int64_t)part_beyond(posting, match, cost), (int64_t)MAX_USED);
+        MIN(total->beyond + (int64_t)part_beyond(posting, match, cost - paid), (int64_t)MAX_USED);
     total->included = match->rate.count;
     total->is_unlimited = match->rate.is_unlimited;
 }

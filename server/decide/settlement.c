@@ -140,7 +140,7 @@ static void settle_entries(struct settlement *settlement, struct receipt *receip
             open_match(&posting, settlement, &matches[place],
                        entries[place] = &receipt->entries[next = i]);
     }
-    overages_split(matches, count, posting_factor(&posting));
+    overages_split(posting.transaction, matches, count);
     for (size_t i = 0; i < count; i++)
         if (entries[i])
             settle_match(&posting, settlement, i, entries);

@@ -9,7 +9,7 @@ struct total {
     /* Signed, so that changes to them add up in any order. */
     int64_t used;
     int64_t prepaid;
-    int64_t beyond;      /* what `overage: allow` let past the N of its time */
+    int64_t beyond;      /* what went past the N of its time, and no balance paid */
     uint64_t unrecorded; /* what its counter had used when recording began */
     int64_t open_receipts;
     uint64_t open_until_ms; /* by then, those have lapsed */

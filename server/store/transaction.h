@@ -51,6 +51,8 @@ struct patience {
 };
 
 struct cell_doubt {
+    /* Given for a quota: the use that is known to be real, without the doubt's factor. */
+    uint64_t known_used;
     /* Made by `apply`: what a refund could not give back to this state, and may to the true one. */
     uint64_t unrefunded;
 };

@@ -718,3 +718,28 @@ def test_a_backup_from_an_outage_pays_nothing_again(serve, stack, tmp_path):
     with outage(valkey, fleet):
         spend(first, "pays", 4)
     assert books(first, "pays") == (1234, 1234, 7766)
+
+
+@pytest.mark.one_store
+def test_in_an_outage_a_balance_pays_only_past_its_quota_and_the_rest_shows_as_overage(
+    serve, stack, tmp_path
+):
+    valkey, fleet = durable_fleet(serve, stack, tmp_path, APART.replace("1h", "1h, overage: wallet"))
+    first, second, _ = fleet
+    orgs = ["room", "settled", "crossed", "unseen"]
+    for org in orgs:
+        grant(first, 9000, "x", org)
+    spend(first, "crossed", 8000)
+    spend(first, "unseen", 9000)
+    with outage(valkey, fleet):
+        assert [spend(first, "room", 1000)["status"] for _ in range(7)] == [200] * 6 + [402]
+        assert settle(first, spend(first, "settled", 10)["receipt"], 8000) == "SETTLED"
+        assert [spend(first, "crossed", 600)["status"] for _ in range(3)] == [200] * 3
+        spend(second, "unseen", 700)
+    assert [balance(first, org) for org in orgs] == [9000, 9000, 8200, 9000]
+    for field, expected in (
+        ("used", [6000, 8000, 9800, 9700]),
+        ("prepaid", [0, 0, 800, 0]),
+        ("overage", [0, 0, 0, 700]),
+    ):
+        assert [totals(first, field)[org] for org in orgs] == expected

@@ -215,6 +215,16 @@ int64_t backlog_owed(struct arena *arena, const struct backlog *backlog, struct 
     return (spent > 0 ? spent + backlog->replica_count - 1 : spent) / backlog->replica_count;
 }
 
+uint64_t backlog_known_used(struct arena *arena, const struct backlog *backlog, struct state known,
+                            struct instant now)
+{
+    struct backlog sent = backlog_as_sent(*backlog);
+    /* `known` may have that payment already. */
+    int64_t doubtful = backlog->sent.replica_count ? backlog_owed(arena, &sent, now) : 0;
+    int64_t used = spent_in(arena, backlog, known, now) + backlog_owed(arena, backlog, now);
+    return (uint64_t)MAX(used - MAX(doubtful, 0), 0);
+}
+
 struct edit backlog_pay(struct arena *arena, const struct backlog *backlog, struct state state,
                         int64_t amount, struct instant now)
 {

@@ -74,6 +74,10 @@ static void apply_fallback(struct transaction *transaction, struct instant local
         if (backlogs[i].algorithm == &concurrency && slot_id_of(inner, &slot_id))
             backlog_learn_slot(&on_backlogs->arena, &backlogs[i],
                                last_known(on_backlogs, &transaction->cells[i], now), slot_id, now);
+        if (backlogs[i].algorithm == &fixed_window && backlogs[i].payment_number)
+            inner->doubt.cells[i].known_used =
+                backlog_known_used(&on_backlogs->arena, &backlogs[i],
+                                   last_known(on_backlogs, &transaction->cells[i], now), now);
         inner->cells[i] = transaction->cells[i];
         now = backlog_time(&backlogs[i], now);
     }
