@@ -242,8 +242,8 @@ const struct command billing_commands[] = {
      1,
      1,
      "List a recorded limit's totals, for invoices",
-     "A row is one counter in one window. Its overage is what `overage: allow` let past "
-     "the quota.\nWith --json, one a line.\n\n"
+     "A row is one counter in one window. Its overage is what went past the quota "
+     "and no balance paid.\nWith --json, one a line.\n\n"
      "Example:\n  ration report tokens --since 2027-01-01 --ended --csv",
      {account_flags, report_flags, remote_flags},
      run_report},

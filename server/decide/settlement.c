@@ -4,6 +4,7 @@
 #include "decide/apply.h"
 #include "decide/balance.h"
 #include "decide/cells.h"
+#include "decide/deferral.h"
 
 static const char *check(struct arena *arena, const Settlement *request)
 {
@@ -22,7 +23,8 @@ static uint64_t total_for(const struct settlement *settlement, const struct matc
                           uint64_t usual)
 {
     const uint64_t *total = total_of(settlement->request, match->limit->unit);
-    return total ? MIN(*total, MAX_USED) : usual;
+    /* Another Settle may have charged the rest before it lapsed. */
+    return total ? MIN(*total, settlement->has_lapsed ? usual : MAX_USED) : usual;
 }
 
 /* Of a balance that the Consume met only through an overage. */
@@ -169,6 +171,14 @@ static bool release(const struct policy *policy, struct receipt *receipt)
     return awaits_cost;
 }
 
+static void close_late(const struct settlement *settlement)
+{
+    struct cell *cell = settlement->transaction.cells;
+    cell->label = (struct label){.class = COUNTER_CLOSED_RECEIPT};
+    cell->edit = (struct edit){true, 0, CLOSED_RECEIPT,
+                               MAX(settlement->closed_until_ms, cell->state.expires_ms)};
+}
+
 static void update_receipt(struct settlement *settlement, struct receipt *receipt,
                            struct instant now)
 {
@@ -184,6 +194,26 @@ static void update_receipt(struct settlement *settlement, struct receipt *receip
     struct store *store = settlement->decider->session->store;
     if (cell->label.class == COUNTER_CLOSED_RECEIPT && store->methods->sharing(store, &cell->label))
         cell->edit.tail = TEXT("");
+    if (closes && settlement->closed_until_ms)
+        close_late(settlement);
+}
+
+/* A copy does not tell what the receipt has charged by now, so its costs wait for the true one.
+ * Slots do not, since to free one twice does no harm. False if there is no room. */
+static bool defer_costs(struct settlement *settlement, struct cell_doubt *doubt)
+{
+    struct transaction *transaction = &settlement->transaction;
+    struct text deferred = deferral_add(settlement->arena, doubt->deferred, settlement->request);
+    for (size_t i = 0; i < transaction->count; i++) {
+        struct cell *cell = &transaction->cells[i];
+        if (deferred.size && (!i || cell->algorithm == &concurrency))
+            continue;
+        cell->edit = (struct edit){0};
+        doubt_about(transaction, cell)->unrefunded = 0;
+    }
+    transaction->event_count = 0;
+    doubt->deferred = deferred;
+    return deferred.size;
 }
 
 static void apply(struct transaction *transaction, struct instant now)
@@ -191,6 +221,12 @@ static void apply(struct transaction *transaction, struct instant now)
     struct settlement *settlement = CONTAINER_OF(transaction, struct settlement, transaction);
     struct state state = transaction->cells->state;
     settlement->wall_ms = now.wall_ms;
+    settlement->has_lapsed =
+        settlement->seen.size && !state.bytes.size && !settlement->request->release;
+    if (settlement->has_lapsed)
+        state.bytes = settlement->seen;
+    if (settlement->closed_until_ms && state.bytes.size == CLOSED_RECEIPT_BYTES)
+        close_late(settlement);
     struct receipt receipt;
     bool is_open = receipt_read(settlement->arena, state.bytes, &receipt);
     settlement->reply.result = is_open            ? SETTLED_AS(SETTLED)
@@ -203,6 +239,9 @@ static void apply(struct transaction *transaction, struct instant now)
         return;
     settle_entries(settlement, &receipt, now);
     update_receipt(settlement, &receipt, now);
+    struct cell_doubt *doubt = doubt_about(transaction, transaction->cells);
+    if (doubt && doubt->is_copy && transaction->may_defer && !defer_costs(settlement, doubt))
+        settlement->reply.result = SETTLED_AS(UNKNOWN_RECEIPT);
 }
 
 static void finish(struct transaction *transaction)
@@ -268,6 +307,16 @@ static void link_payers(struct settlement *settlement)
                 match->meter->payer = payer;
 }
 
+static bool is_billed(const struct receipt *receipt)
+{
+    for (size_t i = 0; i < receipt->count; i++) {
+        const struct receipt_entry *entry = &receipt->entries[i];
+        if (label_is_in_ledger(&entry->label) || (entry->meter && entry->meter->parts.count))
+            return true;
+    }
+    return false;
+}
+
 static void submit(struct settlement *settlement)
 {
     struct receipt *known = &settlement->known;
@@ -283,8 +332,14 @@ static void submit(struct settlement *settlement)
     for (size_t i = 0; i < known->count; i++)
         count += add_match(settlement, &known->entries[i], &cells[count]);
     link_payers(settlement);
-    settlement->transaction = (struct transaction){
-        cells, count, apply, finish, settlement->patience, .is_repeatable = true};
+    settlement->transaction = (struct transaction){cells,
+                                                   count,
+                                                   apply,
+                                                   finish,
+                                                   settlement->patience,
+                                                   .needs_certainty = settlement->seen.size,
+                                                   .is_repeatable = true,
+                                                   .may_defer = is_billed(known)};
     store_submit(settlement->decider->session, &settlement->transaction);
 }
 
@@ -310,6 +365,19 @@ void settlement_start(struct settlement *settlement)
     if (!receipt_read(settlement->arena, seen, &settlement->known))
         settlement->known = (struct receipt){.label = cell.label};
     submit(settlement);
+}
+
+void settlement_start_late(struct settlement *settlement, const struct counter_key *key,
+                           struct text seen, uint64_t until_ms)
+{
+    settlement->policy = directory_policy(settlement->decider->directory);
+    settlement->key = *key;
+    settlement->seen = seen;
+    settlement->closed_until_ms = until_ms;
+    if (receipt_read(settlement->arena, seen, &settlement->known) && settlement->known.lifetime_ms)
+        submit(settlement);
+    else
+        settlement->done(settlement);
 }
 
 bool settlements_resume(struct decider *decider)

@@ -30,11 +30,20 @@ struct settlement {
     size_t match_count;
     struct transaction transaction;
     bool has_counters;
+    /* If it is late: */
+    struct text seen;
+    uint64_t closed_until_ms;
+    bool has_lapsed;
     struct settlement *next; /* among those that are to run again */
 };
 
 /* Calls `done`, at once or once the store has run it. */
 void settlement_start(struct settlement *settlement);
+
+/* In place of that, for one that was deferred when its receipt was `seen` so. It may run again
+ * until `until_ms` in steady time, so a receipt that it closes stays known for that long. */
+void settlement_start_late(struct settlement *settlement, const struct counter_key *key,
+                           struct text seen, uint64_t until_ms);
 
 /* Submits those that are to run again, or with no session fails them. Returns whether there were
  * any. */

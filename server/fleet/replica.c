@@ -206,11 +206,19 @@ static bool save(struct replica *replica)
     return false;
 }
 
+static void pay_backlogs(struct replica *replica)
+{
+    struct directory *directory = replica->accounts.store.registry->directory;
+    struct snapshot *snapshot = snapshot_pin(&directory->snapshots);
+    reconciler_run(&replica->reconciler, directory);
+    snapshot_unpin(snapshot);
+}
+
 static bool reconcile(struct replica *replica)
 {
     struct fleet *fleet = &replica->fleet;
     if (!fleet->is_away)
-        reconciler_run(&replica->reconciler);
+        pay_backlogs(replica);
     if (!usage_total_bytes(&fleet->local->counters->usage))
         replica->owing_since_ns = 0;
     else if (!replica->owing_since_ns)
@@ -288,7 +296,7 @@ void replica_leave(struct replica *replica)
     for (size_t i = 0; i < LANE_COUNT; i++)
         if (replica->fleet.partitions[i].verified_ns)
             replica->fleet.partitions[i].verified_ns = UINT64_MAX;
-    reconciler_run(&replica->reconciler);
+    pay_backlogs(replica);
     archive_sync_leave(&replica->archive_sync);
     activity_sync_send(&replica->activity_sync, &replica->for_chores);
 }

@@ -55,6 +55,10 @@ struct cell_doubt {
     uint64_t known_used;
     /* Made by `apply`: what a refund could not give back to this state, and may to the true one. */
     uint64_t unrefunded;
+    /* Given for a receipt: others may have changed the true one. */
+    bool is_copy;
+    /* What the store keeps with such a one, and `apply` may replace. See decide/deferral.h. */
+    struct text deferred;
 };
 
 /* What a store says when it cannot get at the true states. Zeroed, there is no doubt. */
@@ -84,6 +88,7 @@ struct transaction {
     const struct patience *patience; /* may be NULL */
     bool needs_certainty;            /* it fails, rather than run in doubt */
     bool is_repeatable; /* its caller may send it again, and then finds that it has run */
+    bool may_defer; /* its first cell is a receipt, whose true state says if it is to run again */
 
     /* Given by the store: the first to `apply`, and both to `done`. */
     struct doubt doubt;

@@ -743,3 +743,54 @@ def test_in_an_outage_a_balance_pays_only_past_its_quota_and_the_rest_shows_as_o
         ("overage", [0, 0, 0, 700]),
     ):
         assert [totals(first, field)[org] for org in orgs] == expected
+
+
+@pytest.mark.one_store
+def test_a_settle_in_an_outage_charges_only_what_its_true_receipt_lacks(serve, stack, tmp_path):
+    valkey, fleet = durable_fleet(serve, stack, tmp_path, APART)
+    first, second, _ = fleet
+    final = {"repeat": 1000, "raised": 1000, "both": 1000, "running": 900}
+    for org in final:
+        grant(first, 9000, "x", org)
+    receipts = {org: spend(first, org, 600)["receipt"] for org in final}
+    settle(second, receipts["repeat"], 1000)
+    settle(second, receipts["raised"], 800, keep_open=True)
+    settle(second, receipts["both"], 600, keep_open=True)
+    with outage(valkey, fleet):
+        for org in "repeat", "raised", "both":
+            assert [settle(first, receipts[org], 1000) for _ in range(2)] == ["SETTLED", "ALREADY_SETTLED"]
+        assert settle(second, receipts["both"], 1000) == "SETTLED"
+        for tokens in range(700, 901, 10):
+            assert settle(first, receipts["running"], tokens, keep_open=True) == "SETTLED"
+        first.kill()
+        first.start()
+    assert {org: books(first, org) for org in final} == {org: (n, n, 9000 - n) for org, n in final.items()}
+    assert [settle(second, receipts[org], 50) for org in final] == ["ALREADY_SETTLED"] * 3 + ["SETTLED"]
+    assert books(first, "running") == (50, 50, 8950)
+
+
+@pytest.mark.one_store
+def test_a_settle_whose_receipt_lapses_in_the_outage_gives_back_but_takes_no_more(serve, stack, tmp_path):
+    valkey, fleet = durable_fleet(serve, stack, tmp_path, APART.replace("1h", "3s"))
+    first = fleet[0]
+    settled = {"lower": 100, "higher": 900}
+    for org in settled:
+        grant(first, 1000, "x", org)
+    receipts = {org: spend(first, org, 600)["receipt"] for org in settled}
+    with outage(valkey, fleet):
+        assert [settle(first, receipts[org], tokens) for org, tokens in settled.items()] == ["SETTLED"] * 2
+        time.sleep(3)
+    assert [books(first, org) for org in settled] == [(100, 100, 900), (600, 600, 400)]
+
+
+@pytest.mark.one_store
+def test_a_refund_that_is_on_its_way_as_valkey_stalls_counts_once(serve, stack, tmp_path):
+    valkey, fleet = durable_fleet(serve, stack, tmp_path, APART)
+    for org in "abc":
+        grant(fleet[0], 1000, "x", org)
+        spend(fleet[0], org, 600)
+        with valkey.paused():
+            assert spend(fleet[0], org, 500, "Refund")["degraded"]
+            time.sleep(0.1)
+        await_calm(fleet)
+        assert books(fleet[1], org) == (100, 100, 900)

@@ -53,7 +53,7 @@ static void run_chores(void *context)
     blocking_open(&valkey, &replica->target, fleet_patience_ms(&replica->fleet));
     for (unsigned turn = 0; replica->is_running; turn++) {
         if (!replica->fleet.is_away)
-            reconciler_run(&reconciler);
+            reconciler_run(&reconciler, replica->directory);
         if (turn % 10 == 0)
             sweeper_run(&sweeper, &replica->fleet, &valkey);
         world_sleep(20 * MS);

@@ -480,7 +480,7 @@ static void serve_requests_for(uint64_t span_ms)
     }
 }
 
-SCENARIO(each_receipt_is_settled_and_its_slot_freed_through_stalls, in_flight, false)
+static void settle_through_stalls(void)
 {
     for (int stall = 0; stall < 4; stall++) {
         fake_valkey.nodes[any_node()].paused_until_ns =
@@ -492,6 +492,28 @@ SCENARIO(each_receipt_is_settled_and_its_slot_freed_through_stalls, in_flight, f
     for (size_t holder = 0; holder < HOLDERS; holder++) {
         assert_int_equal(charged(holder, 0, 0), 0);
         assert_int_equal(charged(holder, 0, 1), counts.admitted[holder][0]);
+    }
+}
+
+SCENARIO(each_receipt_is_settled_and_its_slot_freed_through_stalls, in_flight, false)
+{
+    settle_through_stalls();
+}
+
+SCENARIO(each_receipt_with_a_total_is_settled_once_through_stalls,
+         "limits: {slots: {concurrent: 3000}, tokens: {rate: 1000000/month, unit: tokens, record: "
+         "true}}",
+         false)
+{
+    settle_through_stalls();
+    for (size_t holder = 0; holder < HOLDERS; holder++) {
+        struct question *question = ask(any_replica(), ACTION_CHECK, holder, 0);
+        const struct cell *cell = await_answer(question)->matches[1].meter->totals;
+        struct totals totals = totals_read(
+            &question->arena, seen_peek(&(struct store_session){&question->replica->fleet.store},
+                                        cell, &question->arena));
+        assert_int_equal(totals.items->used, counts.admitted[holder][0]);
+        arena_free(&question->arena);
     }
 }
 
@@ -670,6 +692,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_step_of_valkeys_clock_refills_only_that_time),
         cmocka_unit_test(a_call_is_answered_before_its_deadline_or_dropped_if_it_is_cancelled),
         cmocka_unit_test(each_receipt_is_settled_and_its_slot_freed_through_stalls),
+        cmocka_unit_test(each_receipt_with_a_total_is_settled_once_through_stalls),
         cmocka_unit_test(a_call_that_was_written_in_part_is_not_refused_for_its_own_slot),
         cmocka_unit_test(a_call_that_is_cancelled_on_its_way_to_valkey_holds_no_slot),
         cmocka_unit_test(a_repeat_of_a_degraded_call_is_not_charged_as_valkey_returns),

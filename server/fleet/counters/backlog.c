@@ -4,6 +4,7 @@
 #include "base/buffer.h"
 #include "base/memory.h"
 #include "base/timestamp.h"
+#include "fleet/counters/mark.h"
 #include "limit/totals.h"
 #include "store/counter.h"
 #include "wire/admin.h"
@@ -79,6 +80,7 @@ static bool read_message(struct arena *arena, struct text bytes, struct backlog 
         stored->short_since_ms,
         stored->payment_number,
         {stored->sent_replica_count, read_state(stored->sent_paid), read_state(stored->sent_view)},
+        from_wire(stored->deferred),
     };
     struct zone *zone = ARENA_NEW(arena, struct zone, 1);
     for (size_t i = 0; i + 1 < stored->n_zone; i += 2)
@@ -138,16 +140,28 @@ static Ration__V1__Backlog__State *describe_state(struct arena *arena, struct st
     return stored;
 }
 
-struct edit backlog_write(struct arena *arena, const struct backlog *backlog, struct instant now,
-                          struct instant local)
+uint64_t backlog_deferred_until_ms(const struct backlog *backlog)
 {
-    now = backlog_time(backlog, now);
+    return MIN(backlog->base.expires_ms + MARK_KEPT_MS, LAST_EXPIRY_MS);
+}
+
+static uint64_t kept_until_ms(const struct backlog *backlog, struct instant now)
+{
     uint64_t expires_ms = MAX(backlog->base.expires_ms, backlog->view.expires_ms);
     /* What has been taken back since may be on its way to Valkey. */
     expires_ms = MAX(expires_ms, MAX(backlog->sent.base.expires_ms, backlog->sent.view.expires_ms));
     /* A slot that it has taken and freed may be on its way to Valkey. */
     if (backlog->algorithm == &concurrency)
         expires_ms = MAX(expires_ms, now.steady_ms + backlog->rate.period_ms);
+    return backlog->deferred.size ? MAX(expires_ms, backlog_deferred_until_ms(backlog))
+                                  : expires_ms;
+}
+
+struct edit backlog_write(struct arena *arena, const struct backlog *backlog, struct instant now,
+                          struct instant local)
+{
+    now = backlog_time(backlog, now);
+    uint64_t expires_ms = kept_until_ms(backlog, now);
     if (expires_ms <= now.steady_ms)
         return (struct edit){.is_made = true};
     const struct rate *rate = &backlog->rate;
@@ -167,6 +181,7 @@ struct edit backlog_write(struct arena *arena, const struct backlog *backlog, st
         .short_since_ms = backlog->short_since_ms,
         .payment_number = backlog->payment_number,
         .sent_replica_count = backlog->sent.replica_count,
+        .deferred = to_wire(backlog->deferred),
     };
     if (backlog->sent.replica_count) {
         stored.sent_paid = describe_state(arena, backlog->sent.base);

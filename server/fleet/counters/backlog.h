@@ -24,6 +24,7 @@ struct backlog {
         struct state base;
         struct state view;
     } sent;
+    struct text deferred; /* a receipt's Settles, which it owes in place of `view` */
 };
 
 /* If not, it owes the very difference between its states. */
@@ -49,6 +50,9 @@ static inline struct backlog backlog_as_sent(struct backlog backlog)
     }
     return backlog;
 }
+
+/* How long it keeps deferred Settles, in steady time. */
+uint64_t backlog_deferred_until_ms(const struct backlog *backlog);
 
 /* False if the bytes are no backlog. */
 bool backlog_read(struct arena *arena, struct text bytes, struct backlog *backlog);

@@ -146,7 +146,7 @@ static void run(struct batch *batch, struct pending *call, struct entry **entrie
         /* A payment changes many slots at once. */
         if (cell->algorithm == &recorded_totals ||
             (entries[i]->cell.algorithm == &concurrency && transaction->needs_certainty &&
-             !cell->edit.kept))
+             !transaction->may_defer && !cell->edit.kept))
             note_change(batch, call, entries[i], &cell->edit);
         make_edit(batch, entries[i], &cell->edit);
     }
@@ -268,6 +268,18 @@ void batch_release(struct pending *call, bool do_charges_stand)
     call->batch = NULL;
 }
 
+void batch_release_with_receipt(struct pending *call)
+{
+    struct batch *batch = call->batch;
+    const struct transaction *transaction = call->transaction;
+    for (size_t i = 1; i < transaction->count; i++)
+        *ARENA_PUSH(&batch->arena, batch->tied_charges, batch->tied_charge_count) =
+            (struct tied_charge){call->entries[i], call->entries[0], transaction->cells[i].charged};
+    for (struct cell_change *change = call->changes; change; change = change->next)
+        change->receipt = call->entries[0];
+    batch_release(call, false);
+}
+
 void batch_abandon(struct pending *call)
 {
     struct batch *batch = call->batch;
@@ -353,6 +365,11 @@ static bool credit_surplus(void *context, struct arena *arena, struct backlog *b
 
 void batch_free(struct batch *batch, struct fallback *fallback)
 {
+    for (size_t i = 0; i < batch->tied_charge_count; i++) {
+        const struct tied_charge *tied = &batch->tied_charges[i];
+        if (tied->receipt->is_written)
+            tied->entry->unanswered_charge -= tied->amount;
+    }
     for (size_t i = 0; i < batch->entry_count; i++) {
         const struct entry *entry = batch->entries[i];
         if (entry->is_written && entry->unanswered_charge && entry->cell.algorithm)
@@ -362,7 +379,8 @@ void batch_free(struct batch *batch, struct fallback *fallback)
     }
     for (size_t i = 0; i < batch->change_count; i++) {
         const struct cell_change *change = batch->changes[i];
-        if (change->entry->is_written && !change->stands)
+        bool stands = change->receipt ? change->receipt->is_written : change->stands;
+        if (change->entry->is_written && !stands)
             fallback_change_backlog(fallback, &change->entry->cell, credit_surplus,
                                     &(struct surplus){.then = batch->now, .change = change});
     }

@@ -42,7 +42,15 @@ struct cell_change {
     struct entry *entry;
     struct state before;
     struct state after;
-    bool stands; /* its call has been answered from this batch */
+    bool stands;                 /* its call has been answered from this batch */
+    const struct entry *receipt; /* if not NULL, it stands if that is written */
+};
+
+/* The charge of a Settle that has left its batch. It stands if its receipt is written. */
+struct tied_charge {
+    struct entry *entry;
+    const struct entry *receipt;
+    int64_t amount;
 };
 
 /* The slot of a call that has left its batch. */
@@ -124,6 +132,8 @@ struct batch {
     size_t change_count;
     struct lost_slot *lost_slots;
     size_t lost_slot_count;
+    struct tied_charge *tied_charges;
+    size_t tied_charge_count;
 
     struct commit *commits;
     size_t unanswered_count;
@@ -155,6 +165,9 @@ static inline struct group *group_of(const struct pending *call)
 /* Takes a call out of its batch. Unless its charges stand, they are given back if they are written.
  */
 void batch_release(struct pending *call, bool do_charges_stand);
+/* The same for a Settle that will run again on its true receipt, and find there whether it has been
+ * charged. */
+void batch_release_with_receipt(struct pending *call);
 /* For a call that leaves before its batch is answered, and whose charges are not to stand. Its
  * slots are given back too. */
 void batch_abandon(struct pending *call);

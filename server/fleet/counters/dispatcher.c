@@ -81,7 +81,9 @@ static void give_up(struct dispatcher *dispatcher, struct pending *call, enum fa
     /* The very slots that it has sent, which are then not to be given back. */
     bool takes_same_slots = call->batch && falls_back &&
                             fleet_now(dispatcher->fleet).steady_ms <= call->batch->now.steady_ms;
-    if (call->batch && (do_charges_stand || takes_same_slots))
+    if (call->batch && transaction->may_defer)
+        batch_release_with_receipt(call);
+    else if (call->batch && (do_charges_stand || takes_same_slots))
         batch_release(call, do_charges_stand);
     else if (call->batch)
         batch_abandon(call);

@@ -56,6 +56,19 @@ static struct backlog open_backlog(struct on_backlogs *on_backlogs, const struct
     return backlog;
 }
 
+static struct cell_doubt doubt_of(struct on_backlogs *on_backlogs, const struct cell *cell,
+                                  const struct backlog *backlog, struct instant now)
+{
+    /* A receipt that Valkey has yet to get as it is here has its charges on the backlogs. */
+    struct cell_doubt doubt = {.is_copy = backlog->deferred.size ||
+                                          text_equal(backlog->base.bytes, backlog->view.bytes),
+                               .deferred = backlog->deferred};
+    if (backlog->algorithm == &fixed_window && backlog->payment_number)
+        doubt.known_used = backlog_known_used(&on_backlogs->arena, backlog,
+                                              last_known(on_backlogs, cell, now), now);
+    return doubt;
+}
+
 static void apply_fallback(struct transaction *transaction, struct instant local)
 {
     struct on_backlogs *on_backlogs = CONTAINER_OF(transaction, struct on_backlogs, transaction);
@@ -74,10 +87,7 @@ static void apply_fallback(struct transaction *transaction, struct instant local
         if (backlogs[i].algorithm == &concurrency && slot_id_of(inner, &slot_id))
             backlog_learn_slot(&on_backlogs->arena, &backlogs[i],
                                last_known(on_backlogs, &transaction->cells[i], now), slot_id, now);
-        if (backlogs[i].algorithm == &fixed_window && backlogs[i].payment_number)
-            inner->doubt.cells[i].known_used =
-                backlog_known_used(&on_backlogs->arena, &backlogs[i],
-                                   last_known(on_backlogs, &transaction->cells[i], now), now);
+        inner->doubt.cells[i] = doubt_of(on_backlogs, &transaction->cells[i], &backlogs[i], now);
         inner->cells[i] = transaction->cells[i];
         now = backlog_time(&backlogs[i], now);
     }
@@ -90,6 +100,7 @@ static void apply_fallback(struct transaction *transaction, struct instant local
             continue;
         if (unrefunded)
             backlog_add_refund(&on_backlogs->arena, &backlogs[i], unrefunded, now);
+        backlogs[i].deferred = inner->doubt.cells[i].deferred;
         backlogs[i].view =
             state_edited(&on_backlogs->arena, inner->cells[i].state, &inner->cells[i].edit);
         transaction->cells[i].label = inner->cells[i].label;

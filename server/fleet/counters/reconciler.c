@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "decide/recording.h"
+#include "fleet/counters/late_settling.h"
 #include "fleet/counters/mark.h"
 #include "fleet/counters/value.h"
 
@@ -25,6 +26,7 @@ struct round {
     struct instant now;
     struct payment **payments;
     size_t count;
+    bool has_met_deferred;
 };
 
 void reconciler_open(struct reconciler *reconciler, struct fleet *fleet)
@@ -102,7 +104,11 @@ static void add_backlog(void *context, const struct counter_key *key, const stru
     struct backlog backlog;
     if (label_traits(label)->role == ROLE_EVENT)
         add_counter(round, key, label, state);
-    else if (backlog_read(&round->arena, arena_copy(&round->arena, state.bytes), &backlog))
+    else if (!backlog_read(&round->arena, arena_copy(&round->arena, state.bytes), &backlog))
+        return;
+    else if (backlog.deferred.size)
+        round->has_met_deferred = true;
+    else
         add_payment(round, key, label, backlog_as_sent(backlog));
 }
 
@@ -151,6 +157,8 @@ static bool note_paid(void *context, struct arena *arena, struct backlog *backlo
         return false;
     backlog->payment_number += backlog->sent.replica_count && !payment->is_put_off;
     backlog->sent = (struct sent_backlog){0};
+    if (backlog->deferred.size)
+        return true;
     if (payment->is_put_off) {
         if (!backlog->short_since_ms)
             backlog->short_since_ms = fleet_now(round->reconciler->fallback.fleet).steady_ms;
@@ -170,9 +178,10 @@ static bool note_paid(void *context, struct arena *arena, struct backlog *backlo
            (payment->amount && cell_role(payment->cells) == ROLE_RECEIPT);
 }
 
-void reconciler_run(struct reconciler *reconciler)
+void reconciler_run(struct reconciler *reconciler, const struct directory *directory)
 {
     struct fleet *fleet = reconciler->fallback.fleet;
+    bool has_deferred = false;
     for (size_t shard = 0;
          shard < SHARD_COUNT && usage_total_bytes(&fleet->local->counters->usage);) {
         struct round round = {.reconciler = reconciler};
@@ -182,8 +191,12 @@ void reconciler_run(struct reconciler *reconciler)
             if (payment->amount ? !payment->transaction.failure : !is_in_grace(payment))
                 fallback_change_backlog(&reconciler->fallback, payment->cells, note_paid, payment);
         }
+        has_deferred |= round.has_met_deferred;
         arena_free(&round.arena);
     }
+    /* Last, since they may give back what was just paid. */
+    if (has_deferred)
+        late_settling_run(&reconciler->fallback, reconciler->shared, directory);
 }
 
 int64_t reconciler_upload(struct reconciler *reconciler)

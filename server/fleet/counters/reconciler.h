@@ -2,6 +2,7 @@
  * For one thread, which may wait. */
 #pragma once
 
+#include "directory/directory.h"
 #include "fleet/counters/fallback.h"
 #include "fleet/counters/session.h"
 
@@ -13,8 +14,8 @@ struct reconciler {
 void reconciler_open(struct reconciler *reconciler, struct fleet *fleet);
 void reconciler_close(struct reconciler *reconciler);
 
-/* One pass over the backlogs. */
-void reconciler_run(struct reconciler *reconciler);
+/* One pass over the backlogs. The caller has pinned the directory. */
+void reconciler_run(struct reconciler *reconciler, const struct directory *directory);
 
 /* Puts a single server's counters into Valkey, where it does not have them yet. Returns how many,
  * or -1 if Valkey did not take them all. */
