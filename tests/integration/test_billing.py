@@ -794,3 +794,14 @@ def test_a_refund_that_is_on_its_way_as_valkey_stalls_counts_once(serve, stack, 
             time.sleep(0.1)
         await_calm(fleet)
         assert books(fleet[1], org) == (100, 100, 900)
+
+
+@pytest.mark.one_store
+def test_in_an_outage_a_balance_pays_nothing_for_an_earlier_subscriptions_use(serve, stack, tmp_path):
+    valkey, fleet = durable_fleet(serve, stack, tmp_path, POLICY)
+    grant(fleet[0], 1000, "x")
+    spend(fleet[0], "pays", 300)
+    subscribe_anew(fleet[0], "pays")
+    with outage(valkey, fleet):
+        assert [spend(fleet[0], "pays", 70)["status"] for _ in range(4)] == [200] * 4
+    assert balance(fleet[0]) == 1000

@@ -233,6 +233,11 @@ int64_t backlog_owed(struct arena *arena, const struct backlog *backlog, struct 
 uint64_t backlog_known_used(struct arena *arena, const struct backlog *backlog, struct state known,
                             struct instant now)
 {
+    struct budget view = open_budget(arena, backlog, backlog->view, now, &(struct edit){0});
+    /* A new anchor has begun a window that only this replica is known to have used. */
+    if (open_budget(arena, backlog, known, now, &(struct edit){0}).window.start_ms !=
+        view.window.start_ms)
+        return view.used / backlog->replica_count;
     struct backlog sent = backlog_as_sent(*backlog);
     /* `known` may have that payment already. */
     int64_t doubtful = backlog->sent.replica_count ? backlog_owed(arena, &sent, now) : 0;

@@ -62,7 +62,8 @@ struct edit backlog_write(struct arena *arena, const struct backlog *backlog, st
 
 /* What to charge, or if negative to give back. What is no amount counts as 1. */
 int64_t backlog_owed(struct arena *arena, const struct backlog *backlog, struct instant now);
-/* For an amount: what `known`, a state that Valkey has had, has spent with what is owed on top. */
+/* For a fixed window: what `known`, a state that Valkey has had, has spent with what is owed on
+ * top. */
 uint64_t backlog_known_used(struct arena *arena, const struct backlog *backlog, struct state known,
                             struct instant now);
 /* Owes a refund that `view` had no room for. `cost` counts once for every replica. */
