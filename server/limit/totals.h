@@ -9,7 +9,7 @@ struct total {
     /* Signed, so that changes to them add up in any order. */
     int64_t used;
     int64_t prepaid;
-    int64_t beyond;      /* what `overage: allow` let past the N of its time */
+    int64_t beyond;      /* what went past the N of its time, and no balance paid */
     uint64_t unrecorded; /* what its counter had used when recording began */
     int64_t open_receipts;
     uint64_t open_until_ms; /* by then, those have lapsed */
@@ -35,6 +35,10 @@ struct total *totals_running(struct totals *totals, const struct rate *rate, uin
                              bool keeps_window);
 /* The one that a charge at that time went to. NULL if it has ended, or there is none. */
 struct total *totals_at(const struct totals *totals, uint64_t wall_ms);
+
+/* For an edit of `before` that a merge has made: has it give back no more than was used and not
+ * prepaid. Returns whether that changed it. */
+bool totals_trim(struct arena *arena, struct state before, struct edit *edit);
 
 /* Whether no call can change it any more. */
 static inline bool total_is_over(const struct total *total, uint64_t wall_ms)

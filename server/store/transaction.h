@@ -50,13 +50,25 @@ struct patience {
     bool is_cancelled;
 };
 
+struct cell_doubt {
+    /* Given for a quota: the use that is known to be real, without the doubt's factor. */
+    uint64_t known_used;
+    /* Made by `apply`: what a refund could not give back to this state, and may to the true one. */
+    uint64_t unrefunded;
+    /* Given for a receipt: others may have changed the true one. */
+    bool is_copy;
+    /* What the store keeps with such a one, and `apply` may replace. See decide/deferral.h. */
+    struct text deferred;
+};
+
 /* What a store says when it cannot get at the true states. Zeroed, there is no doubt. */
 struct doubt {
     const char *cause;
     unsigned
         cost_factor; /* others spend from the same states, so each cost counts this many times */
     bool refuses;    /* no call is to pass on such states */
-    uint64_t most_wait_ms; /* the doubt may be over by then */
+    uint64_t most_wait_ms;    /* the doubt may be over by then */
+    struct cell_doubt *cells; /* one for each of the transaction's, during `apply` */
 };
 
 struct event_draft {
@@ -76,6 +88,7 @@ struct transaction {
     const struct patience *patience; /* may be NULL */
     bool needs_certainty;            /* it fails, rather than run in doubt */
     bool is_repeatable; /* its caller may send it again, and then finds that it has run */
+    bool may_defer; /* its first cell is a receipt, whose true state says if it is to run again */
 
     /* Given by the store: the first two to `apply`, and all to `done`. */
     struct doubt doubt;
@@ -86,6 +99,14 @@ struct transaction {
     struct event_draft *events;
     size_t event_count;
 };
+
+/* NULL if there is no doubt. */
+static inline struct cell_doubt *doubt_about(const struct transaction *transaction,
+                                             const struct cell *cell)
+{
+    struct cell_doubt *cells = transaction->doubt.cells;
+    return cells ? &cells[cell - transaction->cells] : NULL;
+}
 
 /* For a store: runs `apply` afresh, on cells that have their states. */
 static inline void transaction_apply(struct transaction *transaction, struct instant now)

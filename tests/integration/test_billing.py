@@ -1,5 +1,6 @@
 """Balances and recorded totals, on real servers."""
 
+import contextlib
 import csv
 import hashlib
 import hmac
@@ -647,3 +648,160 @@ def test_a_grant_says_when_no_record_has_its_name(serve):
     server = serve(POLICY)
     said = [server.cli("grant", "wallet", 5, "--org", org, "--id", "a").stderr for org in ("pays", "payz")]
     assert ["no record has this name" in each for each in said] == [False, True]
+
+
+APART = """
+limits:
+  tokens: {rate: 9000/month, per: org, unit: tokens, record: true, settle_within: 1h}
+  wallet: {algorithm: prepaid, per: org, unit: tokens}
+"""
+
+
+def durable_fleet(serve, stack, tmp_path, policy, *flags):
+    valkey = Valkey(stack, tmp_path, "--appendonly", "yes", "--appendfsync", "always").start()
+    return valkey, start_fleet(serve, valkey, policy, *flags)
+
+
+@contextlib.contextmanager
+def outage(valkey, fleet):
+    valkey.kill()
+    for each in fleet:
+        eventually(each.alarms)
+    yield
+    valkey.start()
+    await_calm(fleet)
+
+
+def books(server, org):
+    """Its total, its window's count and its balance."""
+    window = server.admin("GetUsage", caller={"org": org}, limit="tokens")["budgets"][0]
+    return totals(server)[org], window["used"], balance(server, org)
+
+
+@pytest.mark.one_store
+@pytest.mark.parametrize("fallback", ["share", "refuse"])
+def test_a_refund_in_an_outage_gives_back_all_that_was_spent_and_no_more(serve, stack, tmp_path, fallback):
+    valkey, fleet = durable_fleet(serve, stack, tmp_path, APART, "--valkey-fallback", fallback)
+    first, second, _ = fleet
+    left = {"same": 100, "other": 100, "lower": 100, "meanwhile": 100, "excess": 0, "nothing": 0}
+    for org in left:
+        grant(first, 1000, "x", org)
+    receipts = {org: spend(first, org, 600)["receipt"] for org in ("same", "other", "lower", "excess")}
+    with outage(valkey, fleet):
+        spend(first, "same", 500, "Refund")
+        spend(first, "meanwhile", 600, "Charge")
+        for org, tokens in ("other", 500), ("meanwhile", 500), ("excess", 700), ("nothing", 50):
+            assert spend(second, org, tokens, "Refund")["degraded"]
+        assert settle(first, receipts["lower"], 100) == "SETTLED"
+    assert {org: books(first, org) for org in left} == {org: (n, n, 1000 - n) for org, n in left.items()}
+    assert rows(first, org="nothing") == []
+    spend(first, "excess", 30)
+    assert books(first, "excess") == (30, 30, 970)
+
+
+@pytest.mark.one_store
+def test_a_backup_from_an_outage_pays_nothing_again(serve, stack, tmp_path):
+    valkey, fleet = durable_fleet(serve, stack, tmp_path, APART)
+    first = fleet[0]
+    grant(first, 9000, "x")
+    with outage(valkey, fleet):
+        spend(first, "pays", 1000)
+        assert run("backup", "--data", first.data, tmp_path / "backup").returncode == 0
+        spend(first, "pays", 200)
+    with outage(valkey, fleet):
+        spend(first, "pays", 30)
+    first.stop()
+    shutil.copytree(tmp_path / "backup", first.data, dirs_exist_ok=True)
+    first.start()
+    await_calm(fleet)
+    assert books(first, "pays") == (1230, 1230, 7770)
+    with outage(valkey, fleet):
+        spend(first, "pays", 4)
+    assert books(first, "pays") == (1234, 1234, 7766)
+
+
+@pytest.mark.one_store
+def test_in_an_outage_a_balance_pays_only_past_its_quota_and_the_rest_shows_as_overage(
+    serve, stack, tmp_path
+):
+    valkey, fleet = durable_fleet(serve, stack, tmp_path, APART.replace("1h", "1h, overage: wallet"))
+    first, second, _ = fleet
+    orgs = ["room", "settled", "crossed", "unseen"]
+    for org in orgs:
+        grant(first, 9000, "x", org)
+    spend(first, "crossed", 8000)
+    spend(first, "unseen", 9000)
+    with outage(valkey, fleet):
+        assert [spend(first, "room", 1000)["status"] for _ in range(7)] == [200] * 6 + [402]
+        assert settle(first, spend(first, "settled", 10)["receipt"], 8000) == "SETTLED"
+        assert [spend(first, "crossed", 600)["status"] for _ in range(3)] == [200] * 3
+        spend(second, "unseen", 700)
+    assert [balance(first, org) for org in orgs] == [9000, 9000, 8200, 9000]
+    for field, expected in (
+        ("used", [6000, 8000, 9800, 9700]),
+        ("prepaid", [0, 0, 800, 0]),
+        ("overage", [0, 0, 0, 700]),
+    ):
+        assert [totals(first, field)[org] for org in orgs] == expected
+
+
+@pytest.mark.one_store
+def test_a_settle_in_an_outage_charges_only_what_its_true_receipt_lacks(serve, stack, tmp_path):
+    valkey, fleet = durable_fleet(serve, stack, tmp_path, APART)
+    first, second, _ = fleet
+    final = {"repeat": 1000, "raised": 1000, "both": 1000, "running": 900}
+    for org in final:
+        grant(first, 9000, "x", org)
+    receipts = {org: spend(first, org, 600)["receipt"] for org in final}
+    settle(second, receipts["repeat"], 1000)
+    settle(second, receipts["raised"], 800, keep_open=True)
+    settle(second, receipts["both"], 600, keep_open=True)
+    with outage(valkey, fleet):
+        for org in "repeat", "raised", "both":
+            assert [settle(first, receipts[org], 1000) for _ in range(2)] == ["SETTLED", "ALREADY_SETTLED"]
+        assert settle(second, receipts["both"], 1000) == "SETTLED"
+        for tokens in range(700, 901, 10):
+            assert settle(first, receipts["running"], tokens, keep_open=True) == "SETTLED"
+        first.kill()
+        first.start()
+    assert {org: books(first, org) for org in final} == {org: (n, n, 9000 - n) for org, n in final.items()}
+    assert [settle(second, receipts[org], 50) for org in final] == ["ALREADY_SETTLED"] * 3 + ["SETTLED"]
+    assert books(first, "running") == (50, 50, 8950)
+
+
+@pytest.mark.one_store
+def test_a_settle_whose_receipt_lapses_in_the_outage_gives_back_but_takes_no_more(serve, stack, tmp_path):
+    valkey, fleet = durable_fleet(serve, stack, tmp_path, APART.replace("1h", "3s"))
+    first = fleet[0]
+    settled = {"lower": 100, "higher": 900}
+    for org in settled:
+        grant(first, 1000, "x", org)
+    receipts = {org: spend(first, org, 600)["receipt"] for org in settled}
+    with outage(valkey, fleet):
+        assert [settle(first, receipts[org], tokens) for org, tokens in settled.items()] == ["SETTLED"] * 2
+        time.sleep(3)
+    assert [books(first, org) for org in settled] == [(100, 100, 900), (600, 600, 400)]
+
+
+@pytest.mark.one_store
+def test_a_refund_that_is_on_its_way_as_valkey_stalls_counts_once(serve, stack, tmp_path):
+    valkey, fleet = durable_fleet(serve, stack, tmp_path, APART)
+    for org in "abc":
+        grant(fleet[0], 1000, "x", org)
+        spend(fleet[0], org, 600)
+        with valkey.paused():
+            assert spend(fleet[0], org, 500, "Refund")["degraded"]
+            time.sleep(0.1)
+        await_calm(fleet)
+        assert books(fleet[1], org) == (100, 100, 900)
+
+
+@pytest.mark.one_store
+def test_in_an_outage_a_balance_pays_nothing_for_an_earlier_subscriptions_use(serve, stack, tmp_path):
+    valkey, fleet = durable_fleet(serve, stack, tmp_path, POLICY)
+    grant(fleet[0], 1000, "x")
+    spend(fleet[0], "pays", 300)
+    subscribe_anew(fleet[0], "pays")
+    with outage(valkey, fleet):
+        assert [spend(fleet[0], "pays", 70)["status"] for _ in range(4)] == [200] * 4
+    assert balance(fleet[0]) == 1000

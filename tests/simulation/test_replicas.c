@@ -480,7 +480,7 @@ static void serve_requests_for(uint64_t span_ms)
     }
 }
 
-SCENARIO(each_receipt_is_settled_and_its_slot_freed_through_stalls, in_flight, false)
+static void settle_through_stalls(void)
 {
     for (int stall = 0; stall < 4; stall++) {
         fake_valkey.nodes[any_node()].paused_until_ns =
@@ -492,6 +492,28 @@ SCENARIO(each_receipt_is_settled_and_its_slot_freed_through_stalls, in_flight, f
     for (size_t holder = 0; holder < HOLDERS; holder++) {
         assert_int_equal(charged(holder, 0, 0), 0);
         assert_int_equal(charged(holder, 0, 1), counts.admitted[holder][0]);
+    }
+}
+
+SCENARIO(each_receipt_is_settled_and_its_slot_freed_through_stalls, in_flight, false)
+{
+    settle_through_stalls();
+}
+
+SCENARIO(each_receipt_with_a_total_is_settled_once_through_stalls,
+         "limits: {slots: {concurrent: 3000}, tokens: {rate: 1000000/month, unit: tokens, record: "
+         "true}}",
+         false)
+{
+    settle_through_stalls();
+    for (size_t holder = 0; holder < HOLDERS; holder++) {
+        struct question *question = ask(any_replica(), ACTION_CHECK, holder, 0);
+        const struct cell *cell = await_answer(question)->matches[1].meter->totals;
+        struct totals totals = totals_read(
+            &question->arena, seen_peek(&(struct store_session){&question->replica->fleet.store},
+                                        cell, &question->arena));
+        assert_int_equal(totals.items->used, counts.admitted[holder][0]);
+        arena_free(&question->arena);
     }
 }
 
@@ -602,6 +624,27 @@ SCENARIO(totals_and_balances_are_exact_after_a_loss_that_one_replica_has_slept_t
     assert_books_add_up();
 }
 
+SCENARIO(totals_and_balances_are_paid_once_by_a_replica_that_dies_while_it_pays, billing, false)
+{
+    grant_to_all();
+    load_for(500);
+    fake_valkey.latency_ns = 4 * MS;
+    for (int outage = 0; outage < 6; outage++) {
+        await_calm();
+        for (unsigned node = 0; node < fake_valkey.node_count; node++)
+            take_down(node, 1000, NULL);
+        load_for(300);
+        world_sleep(700 * MS);
+        struct simulated_replica *replica = any_replica();
+        while (replica->fleet.partitions[HOME_LANE].verified_ns < world_now_ns - 200 * MS)
+            world_sleep(MS);
+        world_sleep(chance(40 * MS));
+        replica_crash(replica);
+        replica_boot(replica, false);
+    }
+    assert_books_add_up();
+}
+
 TEST(a_damaged_backlog_is_not_read)
 {
     struct arena arena = {0};
@@ -636,6 +679,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(totals_and_balances_are_exact_through_outages_and_lost_replies),
         cmocka_unit_test(
             totals_and_balances_are_exact_after_a_loss_that_one_replica_has_slept_through),
+        cmocka_unit_test(totals_and_balances_are_paid_once_by_a_replica_that_dies_while_it_pays),
         cmocka_unit_test(each_answer_is_a_single_servers_through_lost_replies_and_losses_of_data),
         cmocka_unit_test(a_distant_valkey_with_slow_moments_is_exact),
         cmocka_unit_test(a_replica_that_pauses_or_dies_lets_nothing_through),
@@ -648,6 +692,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_step_of_valkeys_clock_refills_only_that_time),
         cmocka_unit_test(a_call_is_answered_before_its_deadline_or_dropped_if_it_is_cancelled),
         cmocka_unit_test(each_receipt_is_settled_and_its_slot_freed_through_stalls),
+        cmocka_unit_test(each_receipt_with_a_total_is_settled_once_through_stalls),
         cmocka_unit_test(a_call_that_was_written_in_part_is_not_refused_for_its_own_slot),
         cmocka_unit_test(a_call_that_is_cancelled_on_its_way_to_valkey_holds_no_slot),
         cmocka_unit_test(a_repeat_of_a_degraded_call_is_not_charged_as_valkey_returns),

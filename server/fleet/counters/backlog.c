@@ -4,6 +4,8 @@
 #include "base/buffer.h"
 #include "base/memory.h"
 #include "base/timestamp.h"
+#include "fleet/counters/mark.h"
+#include "limit/totals.h"
 #include "store/counter.h"
 #include "wire/admin.h"
 
@@ -75,6 +77,10 @@ static bool read_message(struct arena *arena, struct text bytes, struct backlog 
         read_state(stored->paid),
         read_state(stored->view),
         {stored->steady_ms, stored->wall_ms},
+        stored->short_since_ms,
+        stored->payment_number,
+        {stored->sent_replica_count, read_state(stored->sent_paid), read_state(stored->sent_view)},
+        from_wire(stored->deferred),
     };
     struct zone *zone = ARENA_NEW(arena, struct zone, 1);
     for (size_t i = 0; i + 1 < stored->n_zone; i += 2)
@@ -102,8 +108,12 @@ static bool is_sound(const struct backlog *backlog)
 {
     const struct algorithm *algorithm = backlog->algorithm;
     const struct rate *rate = &backlog->rate;
-    const uint64_t times_ms[] = {backlog->base.expires_ms, backlog->view.expires_ms,
-                                 backlog->changed.steady_ms, backlog->changed.wall_ms,
+    const uint64_t times_ms[] = {backlog->base.expires_ms,
+                                 backlog->view.expires_ms,
+                                 backlog->sent.base.expires_ms,
+                                 backlog->sent.view.expires_ms,
+                                 backlog->changed.steady_ms,
+                                 backlog->changed.wall_ms,
                                  rate->anchor_ms};
     for (size_t i = 0; i < COUNT_OF(times_ms); i++)
         if (times_ms[i] > LAST_EXPIRY_MS)
@@ -130,14 +140,28 @@ static Ration__V1__Backlog__State *describe_state(struct arena *arena, struct st
     return stored;
 }
 
+uint64_t backlog_deferred_until_ms(const struct backlog *backlog)
+{
+    return MIN(backlog->base.expires_ms + MARK_KEPT_MS, LAST_EXPIRY_MS);
+}
+
+static uint64_t kept_until_ms(const struct backlog *backlog, struct instant now)
+{
+    uint64_t expires_ms = MAX(backlog->base.expires_ms, backlog->view.expires_ms);
+    /* What has been taken back since may be on its way to Valkey. */
+    expires_ms = MAX(expires_ms, MAX(backlog->sent.base.expires_ms, backlog->sent.view.expires_ms));
+    /* A slot that it has taken and freed may be on its way to Valkey. */
+    if (backlog->algorithm == &concurrency)
+        expires_ms = MAX(expires_ms, now.steady_ms + backlog->rate.period_ms);
+    return backlog->deferred.size ? MAX(expires_ms, backlog_deferred_until_ms(backlog))
+                                  : expires_ms;
+}
+
 struct edit backlog_write(struct arena *arena, const struct backlog *backlog, struct instant now,
                           struct instant local)
 {
     now = backlog_time(backlog, now);
-    uint64_t expires_ms = MAX(backlog->base.expires_ms, backlog->view.expires_ms);
-    /* A slot that it has taken and freed may be on its way to Valkey. */
-    if (backlog->algorithm == &concurrency)
-        expires_ms = MAX(expires_ms, now.steady_ms + backlog->rate.period_ms);
+    uint64_t expires_ms = kept_until_ms(backlog, now);
     if (expires_ms <= now.steady_ms)
         return (struct edit){.is_made = true};
     const struct rate *rate = &backlog->rate;
@@ -154,7 +178,15 @@ struct edit backlog_write(struct arena *arena, const struct backlog *backlog, st
         .view = describe_state(arena, backlog->view),
         .steady_ms = now.steady_ms,
         .wall_ms = now.wall_ms,
+        .short_since_ms = backlog->short_since_ms,
+        .payment_number = backlog->payment_number,
+        .sent_replica_count = backlog->sent.replica_count,
+        .deferred = to_wire(backlog->deferred),
     };
+    if (backlog->sent.replica_count) {
+        stored.sent_paid = describe_state(arena, backlog->sent.base);
+        stored.sent_view = describe_state(arena, backlog->sent.view);
+    }
     for (uint32_t i = 0; i < ALGORITHM_COUNT; i++)
         if (algorithms[i] == backlog->algorithm)
             stored.algorithm = i + 1;
@@ -198,6 +230,21 @@ int64_t backlog_owed(struct arena *arena, const struct backlog *backlog, struct 
     return (spent > 0 ? spent + backlog->replica_count - 1 : spent) / backlog->replica_count;
 }
 
+uint64_t backlog_known_used(struct arena *arena, const struct backlog *backlog, struct state known,
+                            struct instant now)
+{
+    struct budget view = open_budget(arena, backlog, backlog->view, now, &(struct edit){0});
+    /* A new anchor has begun a window that only this replica is known to have used. */
+    if (open_budget(arena, backlog, known, now, &(struct edit){0}).window.start_ms !=
+        view.window.start_ms)
+        return view.used / backlog->replica_count;
+    struct backlog sent = backlog_as_sent(*backlog);
+    /* `known` may have that payment already. */
+    int64_t doubtful = backlog->sent.replica_count ? backlog_owed(arena, &sent, now) : 0;
+    int64_t used = spent_in(arena, backlog, known, now) + backlog_owed(arena, backlog, now);
+    return (uint64_t)MAX(used - MAX(doubtful, 0), 0);
+}
+
 struct edit backlog_pay(struct arena *arena, const struct backlog *backlog, struct state state,
                         int64_t amount, struct instant now)
 {
@@ -214,6 +261,22 @@ struct edit backlog_pay(struct arena *arena, const struct backlog *backlog, stru
     else
         backlog->algorithm->refund(&budget, (uint64_t)-amount, 0);
     return edit;
+}
+
+bool backlog_falls_short(struct arena *arena, const struct backlog *backlog, struct state state,
+                         int64_t amount, struct instant now, struct edit *edit)
+{
+    if (backlog->algorithm == &recorded_totals)
+        return totals_trim(arena, state, edit);
+    return amount < 0 && (backlog->algorithm == &prepaid || backlog->algorithm == &fixed_window) &&
+           spent_in(arena, backlog, state, now) < -amount;
+}
+
+void backlog_add_refund(struct arena *arena, struct backlog *backlog, uint64_t cost,
+                        struct instant now)
+{
+    struct edit edit = backlog_pay(arena, backlog, backlog->base, (int64_t)cost, now);
+    backlog->base = state_edited(arena, backlog->base, &edit);
 }
 
 void backlog_credit(struct arena *arena, struct backlog *backlog, int64_t amount,

@@ -16,6 +16,15 @@ struct backlog {
     struct state base;
     struct state view;
     struct instant changed;
+    uint64_t short_since_ms; /* when Valkey first had less spent than it is to give back, or 0 */
+    uint64_t payment_number; /* of its next payment; 0 if those leave no mark. See mark.h */
+    /* How it stood when that payment was made up. Zeroed, none may have been sent. */
+    struct sent_backlog {
+        unsigned replica_count;
+        struct state base;
+        struct state view;
+    } sent;
+    struct text deferred; /* a receipt's Settles, which it owes in place of `view` */
 };
 
 /* If not, it owes the very difference between its states. */
@@ -31,6 +40,20 @@ static inline struct instant backlog_time(const struct backlog *backlog, struct 
     return backlog->changed.steady_ms > now.steady_ms ? backlog->changed : now;
 }
 
+/* What its next payment covers. */
+static inline struct backlog backlog_as_sent(struct backlog backlog)
+{
+    if (backlog.sent.replica_count) {
+        backlog.replica_count = backlog.sent.replica_count;
+        backlog.base = backlog.sent.base;
+        backlog.view = backlog.sent.view;
+    }
+    return backlog;
+}
+
+/* How long it keeps deferred Settles, in steady time. */
+uint64_t backlog_deferred_until_ms(const struct backlog *backlog);
+
 /* False if the bytes are no backlog. */
 bool backlog_read(struct arena *arena, struct text bytes, struct backlog *backlog);
 /* `local` is the same moment as `now`, on the clock of the store that keeps it. */
@@ -39,6 +62,13 @@ struct edit backlog_write(struct arena *arena, const struct backlog *backlog, st
 
 /* What to charge, or if negative to give back. What is no amount counts as 1. */
 int64_t backlog_owed(struct arena *arena, const struct backlog *backlog, struct instant now);
+/* For a fixed window: what `known`, a state that Valkey has had, has spent with what is owed on
+ * top. */
+uint64_t backlog_known_used(struct arena *arena, const struct backlog *backlog, struct state known,
+                            struct instant now);
+/* Owes a refund that `view` had no room for. `cost` counts once for every replica. */
+void backlog_add_refund(struct arena *arena, struct backlog *backlog, uint64_t cost,
+                        struct instant now);
 /* Notes that Valkey was charged `amount` at the time `then`. */
 void backlog_credit(struct arena *arena, struct backlog *backlog, int64_t amount,
                     struct instant then);
@@ -59,3 +89,7 @@ void backlog_rescale(struct arena *arena, struct backlog *backlog, unsigned repl
 /* The edit that charges `amount` to a state of the backlog's counter, or gives it back. */
 struct edit backlog_pay(struct arena *arena, const struct backlog *backlog, struct state state,
                         int64_t amount, struct instant now);
+/* For such an edit: whether it was to give back more than the state had spent. It then gives back
+ * only that. */
+bool backlog_falls_short(struct arena *arena, const struct backlog *backlog, struct state state,
+                         int64_t amount, struct instant now, struct edit *edit);

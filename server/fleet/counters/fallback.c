@@ -1,6 +1,7 @@
 #include "fleet/counters/fallback.h"
 
 #include "base/memory.h"
+#include "fleet/counters/mark.h"
 #include "fleet/counters/value.h"
 
 #define MAX_DEGRADED_WAIT_MS 2000
@@ -23,6 +24,17 @@ static struct state last_known(struct on_backlogs *on_backlogs, const struct cel
                       now.steady_ms);
 }
 
+/* A balance, totals, or a window that may be the quota of either. */
+static bool is_billed(const struct transaction *transaction, const struct cell *cell)
+{
+    if (cell->algorithm != &fixed_window)
+        return label_is_in_ledger(&cell->label);
+    for (size_t i = 0; i < transaction->count; i++)
+        if (label_is_in_ledger(&transaction->cells[i].label))
+            return label_traits(&cell->label)->pool == POOL_HOLDER;
+    return false;
+}
+
 /* `cell` holds the stored backlog, if there is one. */
 static struct backlog open_backlog(struct on_backlogs *on_backlogs, const struct cell *cell,
                                    struct instant now)
@@ -37,7 +49,24 @@ static struct backlog open_backlog(struct on_backlogs *on_backlogs, const struct
     backlog.algorithm = cell->algorithm;
     if (cell->algorithm && algorithm_takes(cell->algorithm, cell->rate))
         backlog.rate = *cell->rate;
+    /* The clock keeps numbers rising after a restore, and the mark when the clock is set back. */
+    if (!backlog.payment_number && is_billed(&on_backlogs->transaction, cell))
+        backlog.payment_number = MAX(now.wall_ms * ORDERS_PER_MS,
+                                     mark_last_seen(fleet, &cell->key, &on_backlogs->arena) + 1);
     return backlog;
+}
+
+static struct cell_doubt doubt_of(struct on_backlogs *on_backlogs, const struct cell *cell,
+                                  const struct backlog *backlog, struct instant now)
+{
+    /* A receipt that Valkey has yet to get as it is here has its charges on the backlogs. */
+    struct cell_doubt doubt = {.is_copy = backlog->deferred.size ||
+                                          text_equal(backlog->base.bytes, backlog->view.bytes),
+                               .deferred = backlog->deferred};
+    if (backlog->algorithm == &fixed_window && backlog->payment_number)
+        doubt.known_used = backlog_known_used(&on_backlogs->arena, backlog,
+                                              last_known(on_backlogs, cell, now), now);
+    return doubt;
 }
 
 static void apply_fallback(struct transaction *transaction, struct instant local)
@@ -48,7 +77,8 @@ static void apply_fallback(struct transaction *transaction, struct instant local
     /* Each replica then gets its share of what is left, and of what comes back. */
     inner->doubt =
         (struct doubt){"Valkey is slow or away", on_backlogs->fleet->replica_count,
-                       on_backlogs->fleet->settings.refuses_in_doubt, MAX_DEGRADED_WAIT_MS};
+                       on_backlogs->fleet->settings.refuses_in_doubt, MAX_DEGRADED_WAIT_MS,
+                       ARENA_NEW(&on_backlogs->arena, struct cell_doubt, inner->count)};
     struct backlog *backlogs = ARENA_NEW(&on_backlogs->arena, struct backlog, inner->count);
     for (size_t i = 0; i < inner->count; i++) {
         backlogs[i] = open_backlog(on_backlogs, &transaction->cells[i], now);
@@ -57,6 +87,7 @@ static void apply_fallback(struct transaction *transaction, struct instant local
         if (backlogs[i].algorithm == &concurrency && slot_id_of(inner, &slot_id))
             backlog_learn_slot(&on_backlogs->arena, &backlogs[i],
                                last_known(on_backlogs, &transaction->cells[i], now), slot_id, now);
+        inner->doubt.cells[i] = doubt_of(on_backlogs, &transaction->cells[i], &backlogs[i], now);
         inner->cells[i] = transaction->cells[i];
         now = backlog_time(&backlogs[i], now);
     }
@@ -64,13 +95,18 @@ static void apply_fallback(struct transaction *transaction, struct instant local
         inner->cells[i].state = state_at(backlogs[i].view, now.steady_ms);
     transaction_apply(inner, now);
     for (size_t i = 0; i < inner->count; i++) {
-        if (!inner->cells[i].edit.is_made)
+        uint64_t unrefunded = inner->doubt.cells[i].unrefunded;
+        if (!inner->cells[i].edit.is_made && !unrefunded)
             continue;
+        if (unrefunded)
+            backlog_add_refund(&on_backlogs->arena, &backlogs[i], unrefunded, now);
+        backlogs[i].deferred = inner->doubt.cells[i].deferred;
         backlogs[i].view =
             state_edited(&on_backlogs->arena, inner->cells[i].state, &inner->cells[i].edit);
         transaction->cells[i].label = inner->cells[i].label;
         transaction->cells[i].edit = backlog_write(&on_backlogs->arena, &backlogs[i], now, local);
     }
+    inner->doubt.cells = NULL;
     for (size_t i = 0; i < inner->event_count; i++)
         transaction_add_event(transaction, &on_backlogs->arena,
                               &transaction->cells[inner->events[i].about - inner->cells],
