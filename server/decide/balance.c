@@ -73,7 +73,7 @@ void balance_finish(const struct posting *posting, struct match *match)
         posting_add_row(posting, cell,
                         &(LedgerRow){.subject = to_wire(meter_subject(match)),
                                      .identity = match->limit->identity});
-    if (posting->transaction->doubt.cause)
+    if (!posting_may_notify(posting))
         return;
     int64_t now = prepaid_balance(budget), before = now + (int64_t)budget->balance.unseen;
     budget->balance.unseen = 0;

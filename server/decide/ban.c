@@ -43,7 +43,7 @@ void ban_start(const struct posting *posting, struct match *match)
     meter->has_started_ban = true;
 
     const struct caller *caller = &meter->decision->caller;
-    if (caller->kind != CALLER_AUTHENTICATED)
+    if (caller->kind != CALLER_AUTHENTICATED || !posting_may_notify(posting))
         return;
     Event *event = meter_new_event(posting, match, "ban.started");
     event->holder = to_wire(caller->holder);

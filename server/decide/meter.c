@@ -217,6 +217,6 @@ void meter_finish(const struct posting *posting, struct match *match)
         balance_finish(posting, match);
     /* In doubt, or on a shared budget, the count is not the customer's own. The next call tells. */
     else if (match->meter->notice && match->is_open && match->rate.count && !match->sharing &&
-             !match->inherits && !match->limit->is_shadow && !posting->transaction->doubt.cause)
+             !match->inherits && !match->limit->is_shadow && posting_may_notify(posting))
         tell_percentages(posting, match);
 }

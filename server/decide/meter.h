@@ -53,6 +53,12 @@ static inline unsigned posting_factor(const struct posting *posting)
     return posting->transaction->doubt.cost_factor ? posting->transaction->doubt.cost_factor : 1;
 }
 
+/* If not, a threshold is left for the next call to tell. */
+static inline bool posting_may_notify(const struct posting *posting)
+{
+    return !posting->transaction->doubt.cause && !posting->transaction->is_outbox_full;
+}
+
 #define MAX_METER_CELLS 3
 
 /* Once the matches are found: gives them their meters, adds the balances that pay overages, and

@@ -61,7 +61,7 @@ void lease_release(struct lease *lease)
 
 bool engine_is_overloaded(const struct engine *engine)
 {
-    return engine->decider.session->is_overloaded;
+    return engine->decider.session && engine->decider.session->is_overloaded;
 }
 
 bool engine_sheds(struct engine *engine, size_t call_count)

@@ -5,6 +5,8 @@ import json
 import re
 import subprocess
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -220,6 +222,27 @@ def test_callers_events_never_displace_those_of_admins(serve):
     assert (found[0]["holder"], found[-1]["type"]) == ("first", "quota.reached")
 
 
+def test_a_flood_of_events_stays_bounded_and_a_threshold_is_told_afterwards(serve):
+    policy = """limits:
+      noisy: {rate: 100/month, costs: {/v1/items/**: 100}, routes: [/v1/items/**], notify: [%s]}
+      quiet: {rate: 10/month, routes: [/quiet], notify: 50%%}
+    """ % ", ".join(f"{percent}%" for percent in range(10, 101, 10))
+    server = serve(policy, "--max-memory", "16MiB", "--events-disk", "4MiB", build=RELEASE)
+    with ThreadPoolExecutor() as pool:
+        flood, most_bytes = pool.submit(server.load, "batch", 500, 50_000), 0
+        while not flood.done():
+            most_bytes = max(most_bytes, server.metrics()['memory_used_bytes{class="event"}'])
+            assert (
+                server.consume(holder="a", idempotency_key=str(time.time()), retry_within_ms=250)["status"]
+                == 200
+            )
+    server.consume(holder="a", path="/quiet", cost={"requests": 6})
+    eventually(lambda: server.call("Charge", holder="a", path="/quiet") and events(server, holder="a"))
+    assert (most_bytes < 4 << 20, len(events(server, holder="a"))) == (True, 1)
+    assert (server.data / "archive/data.mdb").stat().st_size < 32 << 20
+    assert "notifications are put off" in server.log
+
+
 class Receiver(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
@@ -231,6 +254,8 @@ class Receiver(BaseHTTPRequestHandler):
             self.server.taken.append(payload["data"])
         self.send_response(status)
         self.send_header("Location", "/elsewhere")
+        if status == 429:
+            self.send_header("Retry-After", "600")
         self.end_headers()
 
     def log_message(self, *_):
@@ -253,6 +278,21 @@ def receiver(stack, tmp_path):
 
 def once_each(taken):
     return list({event["id"]: event for event in taken}.values())
+
+
+@pytest.mark.one_store
+@pytest.mark.parametrize("status", [410, 429])
+def test_a_receiver_that_asks_to_be_left_alone_is(serve, receiver, status):
+    receiver.status = status
+    server = serve(POLICY, *receiver.flags)
+    server.admin("SetHolder", name="a")
+    eventually(lambda: str(status) in server.alarms())
+    receiver.status = 200
+    time.sleep(1.5)  # twice the usual wait
+    assert not receiver.taken
+    server.stop()
+    server.start()
+    assert eventually(lambda: receiver.taken)[0]["holder"] == "a"
 
 
 @pytest.mark.parametrize("fault", [500, 307, "slow"])
