@@ -17,6 +17,18 @@ static bool is_archived(const struct closing *closing, const struct total *total
     return false;
 }
 
+/* A late charge may come from a server that missed the anchor which cut its window short. */
+static bool end_as_archived(const struct closing *closing, struct total *total)
+{
+    uint64_t end_ms = total->window.end_ms;
+    for (size_t i = 0; !total->has_ended && i < closing->archived.count; i++) {
+        const LedgerRow *row = closing->archived.items[i];
+        if (row->from_ms == total->window.start_ms && row->n_ended)
+            total->window.end_ms = MIN(total->window.end_ms, row->ended[0]->to_ms);
+    }
+    return total->window.end_ms != end_ms;
+}
+
 static void send_ended(struct closing *closing, const struct total *total, struct instant now)
 {
     Ration__V1__LedgerRow__Ended ended = {
@@ -50,6 +62,7 @@ static void close_totals(struct transaction *transaction, struct instant now)
     for (struct total *total = totals->items; total < totals->items + count; total++) {
         if (is_archived(closing, total))
             continue;
+        closing->cell.edit.is_made |= end_as_archived(closing, total);
         if (total->has_ended ? closing->archived.count > 0
                              : is_due(total, now.wall_ms, closing->paid_until_ms)) {
             total->has_ended = true;

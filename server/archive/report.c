@@ -95,9 +95,9 @@ const char *report_usage(const struct report *report, struct ledger_query *query
     struct closing **closings = ARENA_NEW(report->arena, struct closing *, rows.count);
     for (size_t i = 0; !error && i < rows.count; i++)
         if (rows.items[i]->opened_ms)
-            closings[i] = closing_start(report->session, report->arena,
-                                        (const struct counter_key *)rows.items[i]->key.data,
-                                        paid_until_ms, (struct ledger_rows){0});
+            closings[i] = closing_start(
+                report->session, report->arena, (const struct counter_key *)rows.items[i]->key.data,
+                paid_until_ms, (struct ledger_rows){&rows.items[i], rows.items[i]->n_ended > 0});
     store_flush(report->session);
     for (size_t i = 0; !error && i < rows.count; i++) {
         if (closings[i] && closings[i]->transaction.failure)

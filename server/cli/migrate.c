@@ -53,7 +53,7 @@ static bool found_fleet(struct migration *migration)
     fleet_set_clock(&replica->fleet, time, asked_ns);
     replica->fleet.steady_shift_ms = replica->roster.identity->steady_shift_ms =
         clock_now(&migration->clock).steady_ms - fleet_now(&replica->fleet).wall_ms;
-    if (!roster_beat(&replica->roster, valkey, NULL) || !recovery_note_migration(valkey))
+    if (!roster_beat(&replica->roster, valkey, NULL))
         return !fails(valkey_problem(valkey->client));
     const unsigned char *fleet_secret = replica->fleet.store.secret;
     bool is_ours = memcmp(fleet_secret, migration->folder.secret, SECRET_BYTES) == 0;

@@ -121,13 +121,48 @@ static struct total *find_unended(const struct totals *totals, uint64_t start_ms
     return NULL;
 }
 
-static const struct total *find_same(const struct totals *totals, const struct total *wanted)
+const struct total *totals_find(const struct totals *totals, uint64_t start_ms, uint64_t opened_ms)
 {
     for (const struct total *total = totals->items; total < totals->items + totals->count; total++)
-        if (total->window.start_ms == wanted->window.start_ms &&
-            total->opened_ms == wanted->opened_ms)
+        if (total->window.start_ms == start_ms && total->opened_ms == opened_ms)
             return total;
-    return find_unended(totals, wanted->window.start_ms);
+    return find_unended(totals, start_ms);
+}
+
+static const struct total *find_same(const struct totals *totals, const struct total *wanted)
+{
+    return totals_find(totals, wanted->window.start_ms, wanted->opened_ms);
+}
+
+/* For charges from a server that may not know that a new anchor has cut their window short. */
+static struct total *add_late(struct totals *totals, struct span window, uint64_t opened_ms)
+{
+    for (const struct total *total = totals->items; total < totals->items + totals->count; total++)
+        if (total->window.start_ms >= window.start_ms)
+            window.end_ms =
+                MIN(window.end_ms, total->window.start_ms > window.start_ms ? total->window.start_ms
+                                                                            : total->window.end_ms);
+    return add(totals, window, opened_ms);
+}
+
+void totals_restore(struct totals *totals, const struct total *lost)
+{
+    struct total *total = find_unended(totals, lost->window.start_ms);
+    if (!total) {
+        total = add_late(totals, lost->window, lost->opened_ms);
+        total->included = lost->included;
+        total->is_unlimited = lost->is_unlimited;
+        total->unrecorded = lost->unrecorded;
+    }
+    total->used += lost->used;
+    total->prepaid += lost->prepaid;
+    total->beyond += lost->beyond;
+    total->open_receipts += lost->open_receipts;
+    total->open_until_ms = MAX(total->open_until_ms, lost->open_until_ms);
+    /* The anchor that ended the one before it may have been lost too. */
+    for (struct total *earlier = totals->items; earlier < total; earlier++)
+        if (!earlier->has_ended && earlier->window.start_ms < total->window.start_ms)
+            earlier->window.end_ms = MIN(earlier->window.end_ms, total->window.start_ms);
 }
 
 /* One of `old` and `fresh` may be NULL. */
@@ -146,7 +181,7 @@ static void merge_total(struct totals *totals, const struct total *old, const st
     struct total *total = find_unended(totals, known->window.start_ms);
     /* If its own has ended, a late charge gets a further one for the same window. */
     if (!total)
-        total = add(totals, known->window, is_first ? known->opened_ms : wall_ms);
+        total = add_late(totals, known->window, is_first ? known->opened_ms : wall_ms);
     total->used += fresh->used - old->used;
     total->prepaid += fresh->prepaid - old->prepaid;
     total->beyond += fresh->beyond - old->beyond;

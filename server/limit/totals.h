@@ -36,6 +36,12 @@ struct total *totals_running(struct totals *totals, const struct rate *rate, uin
 /* The one that a charge at that time went to. NULL if it has ended, or there is none. */
 struct total *totals_at(const struct totals *totals, uint64_t wall_ms);
 
+/* The one of that name, or else the one of its window that has not ended. NULL if there is none. */
+const struct total *totals_find(const struct totals *totals, uint64_t start_ms, uint64_t opened_ms);
+/* Adds the amounts of `lost` to its window's total. If that has ended, or there is none, it opens
+ * one like `lost`. */
+void totals_restore(struct totals *totals, const struct total *lost);
+
 /* Whether no call can change it any more. */
 static inline bool total_is_over(const struct total *total, uint64_t wall_ms)
 {

@@ -14,7 +14,6 @@ enum companion {
     COMPANION_TOTALS = 1,
     COMPANION_NOTICE,
     COMPANION_BAN,
-    COMPANION_RESTORED = 4, /* of any cell, even one of those */
 };
 
 static inline void counter_key_make_companion(struct counter_key *key, enum companion which)

@@ -1,6 +1,8 @@
 """Replicas when Valkey forgets, is full or is set up wrongly, and when they have too much to do."""
 
+import contextlib
 import os
+import random
 import re
 import subprocess
 import time
@@ -11,15 +13,48 @@ import grpc
 import pytest
 from fleet import POLICY, await_calm, race, start_fleet
 from harness import LIMITER, RELEASE, eventually, free_port, key_hash, message_class, need, remaining
+from test_billing import balance, grant, rows, spend, subscribe_anew, totals
 from test_reliability import with_faults
 from valkey import Cluster, Relay, Valkey
 
 pytestmark = pytest.mark.one_store
 
+BILLING = """
+limits:
+  tokens: {rate: 1000000/month, per: org, unit: tokens, anchor: billing, record: true}
+  wallet: {algorithm: prepaid, per: org, unit: tokens}
+"""
+
 
 def restart(valkey):
     valkey.kill()
     valkey.start()
+
+
+def charge(server, tokens, org="pays", method="Charge"):
+    await_calm([server])
+    assert not spend(server, org, tokens, method).get("degraded")
+
+
+def start_billing(serve, valkey, count=2):
+    """Each replica has charged 10 of 1,000."""
+    fleet = start_fleet(serve, valkey, BILLING, count=count)
+    grant(fleet[0], 1000, "first")
+    for each in fleet:
+        charge(each, 10)
+    return fleet
+
+
+def await_reports(fleet):
+    await_calm(fleet)
+    for each in fleet:
+        eventually(lambda each=each: each.try_admin("ListUsage").status == 200)
+
+
+def await_books(fleet, used):
+    await_reports(fleet)
+    for each in fleet:
+        eventually(lambda each=each: (totals(each)["pays"], 1000 - balance(each)) == (used, used))
 
 
 def test_with_default_flags_a_distant_valkey_and_busy_cores_exactly_the_limit_passes(serve, stack, tmp_path):
@@ -60,6 +95,120 @@ def test_budgets_that_a_snapshot_lacks_are_put_back_before_any_replica_decides(s
     assert (first["status"], remaining(first)) == (429, {"api": 0, "log": 10})
     await_calm(fleet)
     assert (other.left("user-00001999"), "has lost writes" in spender.log) == (59, True)
+
+
+@pytest.mark.parametrize(
+    "kind, absence, is_saved, losses",
+    [
+        (Valkey, "stopped", True, 1),
+        (Valkey, "paused", True, 2),
+        (Valkey, "stopped", False, 2),
+        (Cluster, "stopped", True, 1),
+    ],
+)
+def test_charges_that_only_an_absent_replica_has_are_added_once_to_what_others_charged_since(
+    serve, stack, tmp_path, kind, absence, is_saved, losses
+):
+    valkey = kind(stack, tmp_path).start()
+    nodes = getattr(valkey, "nodes", [valkey])
+    fleet = late, other = start_billing(serve, valkey)
+    for node in nodes * is_saved:
+        node("SAVE")
+    other.stop()  # or it would read the balance
+    charge(late, 900)
+    with contextlib.ExitStack() as pause:
+        pause.enter_context(late.paused()) if absence == "paused" else late.stop()
+        for loss in range(losses):
+            for node in nodes:
+                restart(node)
+            if not loss:
+                other.start()
+            eventually(lambda: not spend(other, "idle", 1)["degraded"])
+            charge(other, 1)
+    if absence == "stopped":
+        late.start()
+    await_books(fleet, 920 + losses)
+    assert "has added them again" in late.log
+    late.stop()
+    for node in nodes:
+        restart(node)
+    late.start()
+    await_books(fleet, 920 + losses)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_books_add_up_after_any_order_of_snapshots_losses_and_returns(serve, stack, tmp_path, seed):
+    valkey, chance = Valkey(stack, tmp_path).start(), random.Random(seed)
+    fleet, used = start_billing(serve, valkey, count=3), 30
+    for each in fleet:
+        each.stop()
+    for _ in range(5):
+        valkey.kill()
+        if chance.random() < 0.3:
+            (valkey.folder / "dump.rdb").unlink(missing_ok=True)
+        valkey.start()
+        for each in chance.sample(fleet, chance.randint(1, 2)):
+            each.start()
+            for _ in range(2):
+                charge(each, amount := chance.randint(5, 40))
+                charge(each, 3, method="Refund")
+                used += amount - 3
+                if chance.random() < 0.3:
+                    valkey("SAVE")
+            each.stop()
+    await_books([each.start() for each in fleet], used)
+
+
+def test_a_late_replica_adds_its_charges_to_a_balance_that_is_under_load(serve, stack, tmp_path):
+    valkey = Valkey(stack, tmp_path).start()
+    fleet = late, other = start_billing(serve, valkey)
+    other.stop()
+    charge(late, 900)
+    late.stop()
+    restart(valkey)
+    charge(other.start(), 1)
+    with ThreadPoolExecutor(5) as pool:
+        start = pool.submit(late.start)
+
+        def spend_until_it_is_back(_):
+            count = 0
+            while not start.done():
+                spend(other, "pays", 1, "Charge")
+                count += 1
+            return count
+
+        count = sum(pool.map(spend_until_it_is_back, range(4)))
+    await_books(fleet, 921 + count)
+
+
+@pytest.mark.parametrize("later_use", [0, 5])
+def test_usage_that_is_put_back_after_a_new_anchor_ended_its_window_makes_a_supplementary_row(
+    serve, stack, tmp_path, later_use
+):
+    valkey = Valkey(stack, tmp_path).start()
+    late, other = start_billing(serve, valkey)
+    charge(late, 900)
+    late.stop()
+    restart(valkey)
+    eventually(lambda: "has lost writes" in other.log)
+    await_reports([other])
+    subscribe_anew(other, "pays")
+    if later_use:
+        charge(other, later_use)
+    end_ms = eventually(lambda: (first := rows(other)[0])["ended"] and first["toMs"])
+    time.sleep(0 if later_use else 8)  # until the ended total has left its cell
+
+    def first_window():
+        return [(row["used"], row["ended"]) for row in rows(other) if row["toMs"] == end_ms]
+
+    for _ in range(2):
+        late.start()
+        eventually(lambda: first_window() == [(20, True), (900, True)])
+        assert totals(late)["pays"] == 920 + later_use
+        late.stop()
+        restart(valkey)
+        time.sleep(0.5)
+        await_reports([other])
 
 
 def test_a_revocation_a_deletion_and_a_later_field_survive_a_stale_write(serve, stack, tmp_path):

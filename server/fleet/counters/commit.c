@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/timestamp.h"
+#include "fleet/counters/lineage.h"
 #include "fleet/counters/reading.h"
 #include "fleet/counters/value.h"
 
@@ -351,6 +352,11 @@ void commits_send(struct committer *committer, struct batch *batch, uint64_t tic
             if (!*commit)
                 *commit = add_commit(committer, batch, hash, is_read);
             add_to(*commit, entry);
+            if (label_is_in_ledger(&entry->cell.label) && entry->is_changed &&
+                entry->made.bytes.size && !is_read)
+                entry->made = lineage_extend(
+                    &batch->arena, entry->cell.label.class, entry->known, entry->made,
+                    committer->fleet->partitions[partition].era_ms, batch->now);
             /* What follows a reading may be answered from it, so its beacon is read too. */
             if (is_read && !readings[partition] && committer->fleet->partitions[partition].beacon)
                 readings[partition] = add_commit(committer, batch, partition, true);

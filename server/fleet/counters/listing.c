@@ -72,7 +72,7 @@ const char *listing_scan(struct listing *listing, struct blocking *valkey, uint6
     return NULL;
 }
 
-/* The ledger's other values are totals, which have an owner, and what restorations leave. */
+/* The ledger's other values are totals, which have an owner. */
 static void remember_balance(void *fleet, const struct counter_key *key,
                              const struct value_head *head, struct state value)
 {
@@ -80,8 +80,8 @@ static void remember_balance(void *fleet, const struct counter_key *key,
         value_remember(fleet, &(struct cell){*key, .label = {.class = COUNTER_BALANCE}}, value);
 }
 
-/* Returns how many values it saw, or -1. If Valkey has lost data, what it has since must not take
- * the place of what this replica has yet to put back, so the beacon is read too. */
+/* Returns how many values it saw, or -1. A Valkey that has lost data may be another
+ * fleet's by now, so the beacon is read too. */
 static long follow_once(struct ledger_cursor *cursor, struct fleet *fleet, struct blocking *valkey)
 {
     unsigned index = partition_of(valkey->client, cursor->lane);

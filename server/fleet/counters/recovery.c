@@ -16,9 +16,12 @@
 #define BEACON_KEPT_MS DAY_MS
 /* Longer than a replica takes to judge a silent node away, and to connect again. */
 #define PEER_SILENCE_NS (1500ULL * NS_PER_MS)
+/* A replica whose beacon is younger is running, and would have noticed a loss. */
+#define FRESH_BEACON_MS 300
 #define RESTORED_AT_ONCE 600
 #define RESTORING_NS (40ULL * NS_PER_MS)
 #define MAX_RESTORING_TRIES 100
+#define TRIES_BEFORE_TURN 2
 
 /* After its number and expiry, a beacon has no pages, and then these. */
 #define COMPLETE_UNTIL_AT (VERSION_BYTES + EXPIRY_BYTES + PAGE_NUMBER_BYTES)
@@ -54,10 +57,12 @@ struct restoring {
     LIST_HEAD(, batch) batches; /* the one that takes more is first */
 };
 
-static struct batch *new_batch(const struct fleet *fleet)
+static struct batch *new_batch(const struct recovery *recovery)
 {
     struct batch *batch = must(calloc(1, sizeof *batch));
-    batch->now = fleet_now(fleet);
+    batch->now = fleet_now(recovery->fleet);
+    batch->least_version = FIRST_VERSION + (double)(batch->now.wall_ms * ORDERS_PER_MS +
+                                                    recovery->committer.id % ORDERS_PER_MS);
     return batch;
 }
 
@@ -74,17 +79,13 @@ static void add_if_newer(void *context, const struct counter_key *key, const str
     struct instant now = batch->now;
     if (!(restoring->partitions >> index & 1) || !is_newer || value.expires_ms <= now.steady_ms)
         return;
-    bool is_from_before = !until_ms && label_is_in_ledger(label) &&
-                          value_version(value) < (double)(own->born_ms * ORDERS_PER_MS);
-    if (is_from_before && label->limit == COMPANION_TAG)
-        return;
     /* A large shard has more than a script can take. */
     if (batch->weight >= 2UL * RESTORED_AT_ONCE) {
-        batch = new_batch(restoring->recovery->fleet);
+        batch = new_batch(restoring->recovery);
         LIST_INSERT_HEAD(&restoring->batches, batch, link);
     }
-    if (is_from_before && now.wall_ms < own->born_ms + RESTORATION_MS)
-        restoration_add(batch, key, label, value, own->born_ms);
+    if (label_is_in_ledger(label))
+        restoration_add(batch, key, label, value);
     else
         batch_add_known(batch, key, label, value);
 }
@@ -95,25 +96,32 @@ static bool put_back(struct recovery *recovery, struct batch *batch)
     bool is_taken = true;
     for (int tries = 0; is_taken && batch->entry_count && tries < MAX_RESTORING_TRIES; tries++) {
         batch_make_groups(batch);
+        /* Without a turn, a replica that comes late would never get to write a hot value. */
+        for (size_t i = 0; tries >= TRIES_BEFORE_TURN && i < batch->entry_count; i++)
+            batch->entries[i]->group->has_retries = batch->entries[i]->restoration != NULL;
         commits_send(&recovery->committer, batch, 0);
         while (commits_are_in_flight(batch))
             uv_run(&recovery->valkey->loop, UV_RUN_ONCE);
-        struct batch *blocked = new_batch(recovery->fleet);
+        struct batch *blocked = new_batch(recovery);
+        bool must_wait = false;
         for (size_t i = 0; i < batch->entry_count; i++) {
             const struct entry *entry = batch->entries[i];
             unsigned index = partition_of(recovery->valkey->client, value_lane(&entry->cell.key));
             is_taken &=
                 has_same_connection(recovery, index) && !recovery->fleet->partitions[index].is_full;
+            must_wait |= entry->group->is_blocked;
             if (entry->restoration)
-                restoration_retry(blocked, entry);
+                restoration_conclude(blocked, entry);
             else if (entry->group->is_blocked)
                 batch_add_known(blocked, &entry->cell.key, &entry->cell.label, entry->made);
         }
         batch_free(batch, NULL);
         batch = blocked;
-        if (batch->entry_count)
+        if (must_wait)
             usleep(2000); /* for another replica's turn to end */
     }
+    if (is_taken && batch->entry_count)
+        log_error("Valkey did not let this replica put back %zu values", batch->entry_count);
     batch_free(batch, NULL);
     return is_taken;
 }
@@ -124,7 +132,7 @@ static void restore(struct recovery *recovery, uint64_t partitions)
     uint64_t end_ns = uv_hrtime() + RESTORING_NS;
     while (recovery->next_shard < SHARD_COUNT && uv_hrtime() < end_ns) {
         struct restoring restoring = {recovery, .partitions = partitions};
-        struct batch *first = new_batch(recovery->fleet);
+        struct batch *first = new_batch(recovery);
         LIST_INSERT_HEAD(&restoring.batches, first, link);
         size_t first_shard = recovery->next_shard;
         while (recovery->next_shard < SHARD_COUNT && first->weight < RESTORED_AT_ONCE)
@@ -179,9 +187,30 @@ static struct request beacon_request(struct recovery *recovery, unsigned index,
                               ? (struct text){own->beacon, own->beacon_size}
                               : TEXT("none"));
     request_add(&request, (struct text){beacon, BEACON_BYTES});
+    request_add_number(&request, recovery->fleet->partitions[index].era_ms);
     for (size_t i = 0; i < own->peer_count; i++)
         add_field(&request, own->peers[i].id);
     return request;
+}
+
+/* The next beacon takes it to Valkey, where the others read it. */
+static void begin_era(struct fleet *fleet, unsigned index)
+{
+    struct partition *partition = &fleet->partitions[index];
+    partition->era_ms = MAX(partition->era_ms + 1, fleet_now(fleet).wall_ms);
+}
+
+/* A rolling restart would otherwise use up the eras that a value keeps. */
+static void join_or_begin_era(struct fleet *fleet, unsigned index, const redisReply *beacons)
+{
+    uint64_t wall_ms = fleet_now(fleet).wall_ms;
+    for (size_t i = 1; i < beacons->elements; i++) {
+        struct text beacon = reply_text(reply_at(beacons, i));
+        if (beacon.size == BEACON_BYTES && !beacon.data[IS_RESTORING_AT] &&
+            load_integer(beacon.data + COMPLETE_UNTIL_AT, 8) + FRESH_BEACON_MS > wall_ms)
+            return;
+    }
+    begin_era(fleet, index);
 }
 
 static void begin_recovery(struct recovery *recovery, unsigned index, struct text found,
@@ -193,6 +222,9 @@ static void begin_recovery(struct recovery *recovery, unsigned index, struct tex
     uint64_t found_number = is_ours ? (uint64_t)load_double(found.data) : 0;
     if (found_number < recovery->fleet->partitions[index].beacon)
         log_error("Valkey has lost writes. The replicas put back what they remember");
+    own->may_join_era = !recovery->fleet->partitions[index].beacon;
+    if (!own->may_join_era)
+        begin_era(recovery->fleet, index);
     own->stage = RECOVERY_RESTORING;
     own->connected_at_ns = valkey_connected_at_ns(recovery->valkey->client, index);
     own->begun_ns = uv_hrtime();
@@ -239,11 +271,11 @@ static bool take_reply(struct recovery *recovery, unsigned index, const redisRep
     }
     const redisReply *beacons = reply_at(reply, 1);
     struct text found = reply_text(reply_at(beacons, 0));
+    partition->era_ms = MAX(partition->era_ms, (uint64_t)reply_at(reply, 2)->integer);
     if (!has_same_connection(recovery, index) ||
         !text_equal(found, (struct text){own->beacon, own->beacon_size})) {
         /* With no beacon there, only the roster can tell whose Valkey it is. */
         partition->is_away = !found.size && recovery->fleet->is_away;
-        own->born_ms = (uint64_t)reply_at(reply, 2)->integer;
         if (!partition->is_away)
             begin_recovery(recovery, index, found, roster);
         return !partition->is_away;
@@ -251,6 +283,9 @@ static bool take_reply(struct recovery *recovery, unsigned index, const redisRep
     memcpy(own->beacon, beacon, own->beacon_size = BEACON_BYTES);
     partition->beacon = own->beacon_number;
     fleet_note_full(recovery->fleet, index, reply_at(reply, 0)->integer);
+    if (own->may_join_era)
+        join_or_begin_era(recovery->fleet, index, beacons);
+    own->may_join_era = false;
     check_peers(own, beacons, asked_ns);
     if (own->stage == RECOVERY_AWAITING_PEERS && !own->peer_count)
         own->stage = RECOVERY_DONE;
@@ -299,20 +334,4 @@ bool recovery_run(struct recovery *recovery, const struct roster *roster)
         freeReplyObject(replies[i]);
     }
     return is_busy;
-}
-
-bool recovery_note_migration(struct blocking *valkey)
-{
-    char born[VERSION_BYTES + EXPIRY_BYTES];
-    put_integer(put_double(born, 1), LAST_EXPIRY_MS, EXPIRY_BYTES);
-    for (unsigned i = 0; i < partition_count(valkey->client); i++) {
-        struct request request = {.lane = i};
-        request_add(&request, TEXT("HSET"));
-        request_add_hash(&request, i);
-        request_add(&request, TEXT("born"));
-        request_add(&request, (struct text){born, sizeof born});
-        if (!blocking_call(valkey, &request))
-            return false;
-    }
-    return true;
 }

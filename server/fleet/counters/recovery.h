@@ -24,7 +24,7 @@ struct partition_recovery {
     uint64_t connected_at_ns; /* of the connection that it is for */
     uint64_t begun_ns;
     uint64_t complete_until_ms; /* by the beacon that it found */
-    uint64_t born_ms;           /* when a replica first found it empty */
+    bool may_join_era;          /* it has just started, and has yet to look for running replicas */
     uint64_t beacon_number;
     char beacon[BEACON_BYTES]; /* as Valkey has it */
     size_t beacon_size;
@@ -56,7 +56,3 @@ void recovery_close(struct recovery *recovery);
 /* Call after each of the roster's heartbeats, on the same connections. Returns whether it has work
  * under way, and should be called again soon. */
 bool recovery_run(struct recovery *recovery, const struct roster *roster);
-
-/* For a Valkey that is about to get a single server's values: they are no older than it. False if
- * it did not answer. */
-bool recovery_note_migration(struct blocking *valkey);

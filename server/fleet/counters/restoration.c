@@ -1,74 +1,74 @@
-/* A companion's state is the old value, with its version. */
 #include "fleet/counters/restoration.h"
 
+#include "base/log.h"
 #include "base/memory.h"
+#include "decide/recording.h"
+#include "fleet/counters/lineage.h"
 #include "fleet/counters/value.h"
 
 struct restoration {
     struct state own;
-    uint64_t born_ms;
-    struct entry *cell;
-    struct entry *companion;
+    bool has_forked;
+    struct entry *entry; /* the others of its group are for the archive */
 };
 
-/* The present value, with what `own` has beyond `base` added. */
-static struct state add_difference(struct batch *batch, const struct cell *cell,
-                                   struct state present, struct state base, struct state own)
+/* A report finds a total only by its row. */
+static void announce(struct batch *batch, struct entry *entry)
 {
-    uint64_t now_ms = batch->now.steady_ms;
-    struct backlog backlog = {cell->label.class == COUNTER_TOTALS ? &recorded_totals : &prepaid,
-                              .replica_count = 1, .base = value_open(base, now_ms),
-                              .view = value_open(own, now_ms)};
-    int64_t owed = backlog_owed(&batch->arena, &backlog, batch->now);
-    struct state state = value_open(present, now_ms);
-    struct edit edit =
-        owed ? backlog_pay(&batch->arena, &backlog, state, owed, batch->now) : (struct edit){0};
-    if (!edit.is_made || !edit.tail.size)
-        return (struct state){0};
-    double version = MAX(value_version(present) + 1, (double)(batch->now.wall_ms * ORDERS_PER_MS));
-    return value_make(&batch->arena, version, (struct state){edit.tail, edit.expires_ms},
-                      LAST_EXPIRY_MS);
+    struct cell cell = {entry->cell.key, .state = value_open(entry->known, 0),
+                        .edit = {true, .tail = value_open(entry->made, 0).bytes}};
+    struct transaction transaction = {&cell, .count = 1};
+    recording_announce(&(struct posting){&transaction, &batch->arena, .now = batch->now}, &cell);
+    double version = value_version(entry->made);
+    for (size_t i = 0; i < transaction.event_count; i++) {
+        struct buffer bytes = {.arena = &batch->arena};
+        buffer_add_integer(&bytes, (uint64_t)version, EVENT_ORDER_BYTES);
+        buffer_add(&bytes, transaction.events[i].bytes);
+        struct state event = {buffer_text(&bytes), LAST_EXPIRY_MS};
+        batch_add_swap(
+            batch, &(struct cell){counter_key_beside(&cell.key), .label = {.class = COUNTER_EVENT}},
+            (struct state){0}, value_make(&batch->arena, version, event, LAST_EXPIRY_MS), entry)
+            ->restoration = entry->restoration;
+    }
 }
 
-static void plan(struct batch *batch, const struct cell *cell, struct restoration old,
-                 struct state present, struct state companion)
+static void plan(struct batch *batch, const struct cell *cell, struct state own,
+                 struct state present)
 {
-    struct state base = {value_open(companion, batch->now.steady_ms).bytes, LAST_EXPIRY_MS};
-    if (value_version(base) >= value_version(old.own))
+    /* Above that of every copy, or a call would write over it from one. */
+    double version = MAX(MAX(value_version(present), value_version(own)) + 1, batch->least_version);
+    struct joined joined =
+        lineage_join(&batch->arena, cell->label.class, present, own, version, batch->now);
+    if (joined.is_partial)
+        log_warning("a balance or total that this replica remembers is too old to be joined with "
+                    "Valkey's, or has ended on both sides. If Valkey has lost charges to it, they "
+                    "stay uncounted");
+    if (!joined.has_news && value_version(present) >= value_version(own))
         return;
-    struct state made = value_version(present) >= (double)(old.born_ms * ORDERS_PER_MS)
-                            ? add_difference(batch, cell, present, base, old.own)
-                        : value_version(present) < value_version(old.own) ? old.own
-                                                                          : (struct state){0};
     struct restoration *restoration = arena_alloc(&batch->arena, sizeof *restoration);
-    *restoration = (struct restoration){
-        {arena_copy(&batch->arena, old.own.bytes), old.own.expires_ms}, .born_ms = old.born_ms};
-    restoration->cell = batch_add_swap(batch, cell, present, made, NULL);
-
-    uint64_t kept_until_ms = batch->now.steady_ms + RESTORATION_MS;
-    double version = MAX(value_version(companion) + 1,
-                         (double)(MAX(batch->now.wall_ms, old.born_ms) * ORDERS_PER_MS));
-    struct cell beside = {counter_key_companion(&cell->key, COMPANION_RESTORED),
-                          .label = {COUNTER_BALANCE, .limit = COMPANION_TAG}};
-    restoration->companion =
-        batch_add_swap(batch, &beside, companion,
-                       value_make(&batch->arena, version,
-                                  (struct state){old.own.bytes, kept_until_ms}, kept_until_ms),
-                       restoration->cell);
-    restoration->cell->restoration = restoration->companion->restoration = restoration;
+    *restoration = (struct restoration){{arena_copy(&batch->arena, own.bytes), own.expires_ms},
+                                        joined.has_forked,
+                                        batch_add_swap(batch, cell, present, joined.value, NULL)};
+    restoration->entry->restoration = restoration;
+    if (cell->label.class == COUNTER_TOTALS && present.bytes.size)
+        announce(batch, restoration->entry);
 }
 
 void restoration_add(struct batch *batch, const struct counter_key *key, const struct label *label,
-                     struct state value, uint64_t born_ms)
+                     struct state value)
 {
-    plan(batch, &(struct cell){*key, .label = *label},
-         (struct restoration){value, .born_ms = born_ms}, (struct state){0}, (struct state){0});
+    plan(batch, &(struct cell){*key, .label = *label}, value, (struct state){0});
 }
 
-void restoration_retry(struct batch *next, const struct entry *entry)
+void restoration_conclude(struct batch *next, const struct entry *entry)
 {
     const struct restoration *restoration = entry->restoration;
-    if (entry == restoration->cell && entry->group->done_count < entry->group->part_count)
-        plan(next, &(struct cell){entry->cell.key, .label = entry->cell.label}, *restoration,
-             entry->known, restoration->companion->known);
+    if (entry != restoration->entry)
+        return;
+    if (!entry->is_written)
+        plan(next, &(struct cell){entry->cell.key, .label = entry->cell.label}, restoration->own,
+             entry->known);
+    else if (restoration->has_forked)
+        log_warning("Valkey had lost charges to a balance or total, which others have charged "
+                    "since. This replica has added them again");
 }

@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 #include "base/hash.h"
 #include "base/memory.h"
+#include "fleet/counters/lineage.h"
 
 #include <assert.h>
 
@@ -36,10 +37,44 @@ double value_version(struct state value)
     return value.bytes.size ? load_double(value.bytes.data) : NO_VERSION;
 }
 
+/* What follows the version in memory, and ends a head in Valkey. */
+static bool take_body(struct text rest, struct value_head *head)
+{
+    if (!take_varint64(&rest, &head->earlier_ms))
+        return false;
+    bool has_lineage = head->version >= FIRST_VERSION && head->earlier_ms & 1;
+    head->earlier_ms >>= head->version >= FIRST_VERSION;
+    if (has_lineage && !take_sized(&rest, &head->lineage))
+        return false;
+    head->tail = rest;
+    return true;
+}
+
+static char *put_before_cell(char *out, const struct value_head *head)
+{
+    if (head->version < FIRST_VERSION)
+        return put_varint(out, head->earlier_ms);
+    out = put_varint(out, head->earlier_ms << 1 | (head->lineage.size > 0));
+    return head->lineage.size ? put_sized(out, head->lineage) : out;
+}
+
+static struct value_head body_of(struct state value)
+{
+    struct value_head head = {.version = value_version(value), .tail = TEXT("")};
+    take_body(text_skip(value.bytes, MIN(value.bytes.size, VERSION_BYTES)), &head);
+    return head;
+}
+
 static struct text cell_bytes(struct state value, uint64_t *earlier_ms)
 {
-    struct text rest = text_skip(value.bytes, MIN(value.bytes.size, VERSION_BYTES));
-    return take_varint64(&rest, earlier_ms) ? rest : TEXT("");
+    struct value_head body = body_of(value);
+    *earlier_ms = body.earlier_ms;
+    return body.tail;
+}
+
+struct text value_lineage(struct state value)
+{
+    return body_of(value).lineage;
 }
 
 struct state value_open(struct state value, uint64_t steady_ms)
@@ -53,21 +88,26 @@ struct state value_open(struct state value, uint64_t steady_ms)
 
 static struct state join(struct arena *arena, const struct value_head *head, struct text pages)
 {
-    char *start =
-        arena_alloc(arena, VERSION_BYTES + MAX_VARINT_BYTES + pages.size + head->tail.size);
-    char *end =
-        text_put(text_put(put_varint(put_double(start, head->version), head->earlier_ms), pages),
-                 head->tail);
+    char *start = arena_alloc(arena, VERSION_BYTES + 2UL * MAX_VARINT_BYTES + head->lineage.size +
+                                         pages.size + head->tail.size);
+    char *end = text_put(text_put(put_before_cell(put_double(start, head->version), head), pages),
+                         head->tail);
     return (struct state){{start, (size_t)(end - start)}, head->kept_until_ms};
+}
+
+struct state value_make_with_lineage(struct arena *arena, double version, struct text lineage,
+                                     struct state cell, uint64_t kept_until_ms)
+{
+    assert(version >= FIRST_VERSION && kept_until_ms >= cell.expires_ms);
+    struct value_head head = {version, kept_until_ms, .earlier_ms = kept_until_ms - cell.expires_ms,
+                              .lineage = lineage, .tail = cell.bytes};
+    return join(arena, &head, TEXT(""));
 }
 
 struct state value_make(struct arena *arena, double version, struct state cell,
                         uint64_t kept_until_ms)
 {
-    assert(version >= FIRST_VERSION && kept_until_ms >= cell.expires_ms);
-    struct value_head head = {version, kept_until_ms, .earlier_ms = kept_until_ms - cell.expires_ms,
-                              .tail = cell.bytes};
-    return join(arena, &head, TEXT(""));
+    return value_make_with_lineage(arena, version, TEXT(""), cell, kept_until_ms);
 }
 
 size_t value_page_count(struct state value, enum counter_class class)
@@ -89,8 +129,7 @@ struct text value_pages(struct state value, size_t count)
 void value_write_head(struct buffer *out, struct state value, const struct label *label)
 {
     size_t page_count = value_page_count(value, label->class);
-    uint64_t earlier_ms;
-    struct text bytes = cell_bytes(value, &earlier_ms);
+    struct value_head body = body_of(value);
     assert(page_count >> 8 * PAGE_NUMBER_BYTES == 0);
     buffer_add_bytes(out, value.bytes.data, VERSION_BYTES);
     buffer_add_integer(out, value.expires_ms, EXPIRY_BYTES);
@@ -104,8 +143,9 @@ void value_write_head(struct buffer *out, struct state value, const struct label
     if (page_count)
         buffer_add_integer(out, hash_text(value_pages(value, page_count), 0),
                            CHECKSUM_OF_PAGES_BYTES);
-    buffer_add_varint(out, earlier_ms);
-    buffer_add(out, text_skip(bytes, page_count * PAGE_BYTES));
+    buffer_end_at(
+        out, put_before_cell(buffer_room(out, 2UL * MAX_VARINT_BYTES + body.lineage.size), &body));
+    buffer_add(out, text_skip(body.tail, page_count * PAGE_BYTES));
 }
 
 bool value_read_head(struct text bytes, struct value_head *head)
@@ -124,11 +164,10 @@ bool value_read_head(struct text bytes, struct value_head *head)
                                            take_integer(&bytes, TAG_BYTES, &tag))) &&
         (!(tag & HAS_OWNER) || take_integer(&bytes, OWNER_BYTES, &owner)) &&
         (!page_count || take_integer(&bytes, CHECKSUM_OF_PAGES_BYTES, &checksum)) &&
-        take_varint64(&bytes, &head->earlier_ms);
+        take_body(bytes, head);
     head->tag = (unsigned)tag;
     head->page_count = page_count;
     head->checksum = (uint32_t)checksum;
-    head->tail = bytes;
     /* A version of 0 marks a turn. */
     return is_read && head->version > NO_VERSION && head->version != 0 &&
            head->version < (double)(1ULL << 53);
@@ -153,6 +192,19 @@ static bool can_remember_more(const struct usage *usage, const struct label *lab
              usage_is_large_owner(usage, label));
 }
 
+/* After a loss, Valkey's newer value may lack charges that only this copy has. They stay in it,
+ * under Valkey's version, until they are put back. */
+static struct state keep_charges(struct arena *arena, const struct fleet *fleet,
+                                 const struct cell *cell, struct state value, struct state old)
+{
+    if (!label_is_in_ledger(&cell->label) || lineage_continues(value, old) ||
+        value_version(value) < FIRST_VERSION)
+        return value;
+    struct joined joined =
+        lineage_join(arena, cell->label.class, value, old, value_version(value), fleet_now(fleet));
+    return joined.has_news ? joined.value : value;
+}
+
 void value_remember(struct fleet *fleet, const struct cell *cell, struct state value)
 {
     bool is_kept = label_is_in_ledger(&cell->label) || cell_role(cell) == ROLE_EVENT;
@@ -164,13 +216,18 @@ void value_remember(struct fleet *fleet, const struct cell *cell, struct state v
     bool has_room =
         is_kept || can_remember_more(&cache->usage, &cell->label) ||
         (value.bytes.size <= old.bytes.size && cell->label.class != COUNTER_CLOSED_RECEIPT);
-    struct edit edit = {.tail = has_room ? value.bytes : TEXT(""), .expires_ms = value.expires_ms};
+    struct arena arena = {0};
     if (value_version(value) > value_version(old)) {
+        value = keep_charges(&arena, fleet, cell, value, old);
+        struct edit edit = {.tail = has_room ? value.bytes : TEXT(""),
+                            .expires_ms = value.expires_ms};
         table_edit(table, &cell->key, &cell->label, &edit, &cache->usage);
         if (is_kept)
             local_store_keep_copy(fleet->local, &cell->key, &cell->label, value);
     }
     pthread_mutex_unlock(&shard->lock);
+    if (is_kept)
+        arena_free(&arena);
 }
 
 void value_forget_event(struct fleet *fleet, const struct counter_key *key)

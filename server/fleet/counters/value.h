@@ -4,7 +4,7 @@
  * its end. docs/storage.md has the layout.
  *
  * Here a value is a state: it expires when it may be swept, and its bytes are its version, how much
- * earlier the cell expires, and the cell's. Zeroed, it is missing. */
+ * earlier the cell expires, its lineage if it has one, and the cell's. Zeroed, it is missing. */
 #pragma once
 
 #include "fleet/membership/fleet.h"
@@ -36,6 +36,10 @@ double value_version(struct state value);
 struct state value_open(struct state value, uint64_t steady_ms);
 struct state value_make(struct arena *arena, double version, struct state cell,
                         uint64_t kept_until_ms);
+/* Only balances and totals have one; see lineage.h. */
+struct text value_lineage(struct state value);
+struct state value_make_with_lineage(struct arena *arena, double version, struct text lineage,
+                                     struct state cell, uint64_t kept_until_ms);
 
 size_t value_page_count(struct state value, enum counter_class class);
 /* The first `count` pages. */
@@ -49,6 +53,7 @@ struct value_head {
     size_t page_count;
     uint32_t checksum; /* of the pages */
     uint64_t earlier_ms;
+    struct text lineage;
     struct text tail;
 };
 
@@ -60,7 +65,8 @@ bool value_assemble(struct arena *arena, const struct value_head *head, struct t
                     struct state *value);
 
 /* Keeps it as the last one known, if it is that and there is room. The ledger and the events always
- * have room, and are kept on disk too. Any thread. */
+ * have room, and are kept on disk too. The ledger's keep any charges that the new one lacks. Any
+ * thread. */
 void value_remember(struct fleet *fleet, const struct cell *cell, struct state value);
 /* Once the archive has it. */
 void value_forget_event(struct fleet *fleet, const struct counter_key *key);

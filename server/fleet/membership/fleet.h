@@ -30,6 +30,7 @@ struct partition {
     _Atomic uint64_t verified_ns;
     _Atomic uint64_t doubted_ns; /* when a session last missed the beacon */
     _Atomic uint64_t beacon;     /* the number of the last one that Valkey confirmed */
+    _Atomic uint64_t era_ms;     /* it has lost nothing since; see counters/lineage.h */
     atomic_bool is_away;
     atomic_bool is_full;
     /* The present or last time in which calls fell back. */
