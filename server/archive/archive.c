@@ -374,8 +374,11 @@ static int merge_entry(struct database_txn *txn, uint32_t log, uint64_t id, stru
     uint64_t storage;
     ArchiveEntry *entry = message_decode(&arena, &DESCRIPTOR_OF(archive_entry), bytes, &problem);
     bool is_news = false;
-    int error = entry ? index_entry(txn, entry, true, &is_news) : 0;
-    /* An event that two origins have added stays under the id that it got here first. */
+    /* Of an event's two ids, every copy keeps the later: its leader went on when the first was
+     * lost. */
+    int error = entry && entry->event ? events_remove_earlier(txn, log, entry) : 0;
+    if (!error && entry)
+        error = index_entry(txn, entry, true, &is_news);
     if (!error && entry && (is_news || entry->row))
         error = archive_put(txn, log, database_number_key(id, &storage), entry);
     arena_free(&arena);

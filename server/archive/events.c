@@ -1,4 +1,5 @@
-/* The index has keys alone: a letter and an outbox key, or a letter, a hash of a name and an id. */
+/* The index has a letter and an outbox key, with the event's id as its value; and keys alone of a
+ * letter, a hash of a name and an id. */
 #include "archive/events.h"
 
 #include "base/hash.h"
@@ -40,8 +41,11 @@ int events_index(struct database_txn *txn, const ArchiveEntry *entry, bool store
     int error = database_get(txn, ARCHIVE_EVENT_INDEX, keys[0], &value);
     *is_news = error == MDB_NOTFOUND;
     error = *is_news ? 0 : error;
+    uint64_t storage;
+    struct text id = database_number_key(entry->event->id, &storage);
     for (size_t i = 0; !error && *is_news && stores && i < KEYS_PER_EVENT; i++)
-        error = keys[i].size ? database_put(txn, ARCHIVE_EVENT_INDEX, keys[i], TEXT("")) : 0;
+        error =
+            keys[i].size ? database_put(txn, ARCHIVE_EVENT_INDEX, keys[i], i ? TEXT("") : id) : 0;
     return error;
 }
 
@@ -54,6 +58,22 @@ int events_unindex(struct database_txn *txn, const ArchiveEntry *entry)
     for (size_t i = 0; !error && i < KEYS_PER_EVENT; i++)
         error = keys[i].size ? database_delete(txn, ARCHIVE_EVENT_INDEX, keys[i]) : 0;
     return error;
+}
+
+int events_remove_earlier(struct database_txn *txn, enum archive_table log,
+                          const ArchiveEntry *entry)
+{
+    char bytes[KEYS_PER_EVENT][MAX_KEY_BYTES];
+    struct text keys[KEYS_PER_EVENT], value;
+    keys_of(entry, bytes, keys);
+    int error = database_get(txn, ARCHIVE_EVENT_INDEX, keys[0], &value);
+    if (error || value.size != sizeof(uint64_t) || database_key_number(value) >= entry->event->id)
+        return error == MDB_NOTFOUND ? 0 : error;
+    Event event = *entry->event;
+    event.id = database_key_number(value);
+    uint64_t storage;
+    error = events_unindex(txn, &(ArchiveEntry){.event = &event, .outbox_key = entry->outbox_key});
+    return error ? error : database_delete(txn, (int)log, database_number_key(event.id, &storage));
 }
 
 struct search {

@@ -15,3 +15,6 @@ int events_count(struct archive *archive, uint64_t after_id, size_t most, size_t
 /* For archive.c. With `stores` unset, it only says whether the event is news. */
 int events_index(struct database_txn *txn, const ArchiveEntry *entry, bool stores, bool *is_news);
 int events_unindex(struct database_txn *txn, const ArchiveEntry *entry);
+/* Deletes the same event from that log and the index, if it is there under a lower id. */
+int events_remove_earlier(struct database_txn *txn, enum archive_table log,
+                          const ArchiveEntry *entry);

@@ -11,9 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
-from fleet import POLICY, await_calm, race, start_fleet
+from fleet import POLICY, await_calm, await_more, race, start_fleet, steady_load
 from harness import LIMITER, RELEASE, eventually, free_port, key_hash, message_class, need, remaining
 from test_billing import balance, grant, rows, spend, subscribe_anew, totals
+from test_events import events, receiver  # noqa: F401
 from test_reliability import with_faults
 from valkey import Cluster, Relay, Valkey
 
@@ -209,6 +210,40 @@ def test_usage_that_is_put_back_after_a_new_anchor_ended_its_window_makes_a_supp
         restart(valkey)
         time.sleep(0.5)
         await_reports([other])
+
+
+NOTIFYING = "limits: {api: {rate: 10/month, notify: [10%]}}"
+
+
+def test_an_event_keeps_its_id_when_valkey_comes_back_empty(serve, stack, tmp_path, receiver):  # noqa: F811
+    valkey = Valkey(stack, tmp_path).start()
+    fleet = start_fleet(serve, valkey, NOTIFYING, *receiver.flags)
+    with steady_load(fleet, 10**9) as seen:
+        for _ in range(6):
+            await_more(seen, 300, degraded=False)
+            restart(valkey)
+    await_reports(fleet)
+    eventually(lambda: events(fleet[0]) == events(fleet[1]) == events(fleet[2]))
+    eventually(lambda: not any(each.metrics()["webhook_backlog"] for each in fleet))
+    assert {each["id"] for each in receiver.taken} == {each["id"] for each in events(fleet[0])}
+
+
+def test_an_event_that_two_leaders_have_taken_ends_with_the_later_id_everywhere(serve, stack, tmp_path):
+    valkey = Valkey(stack, tmp_path).start()
+    first, second = start_fleet(serve, valkey, NOTIFYING, count=2)
+    await_reports([first, second])
+    with first.paused():  # so that the event waits in Valkey
+        second.consume(holder="a")
+        valkey("SAVE")
+        second.kill()
+    (early,) = eventually(lambda: events(first))
+    first.kill()
+    restart(valkey)
+    second.start()
+    (late,) = eventually(lambda: events(second))
+    assert late["id"] > early["id"]
+    first.start()
+    eventually(lambda: events(first) == events(first, holder="a") == events(second) == [late])
 
 
 def test_a_revocation_a_deletion_and_a_later_field_survive_a_stale_write(serve, stack, tmp_path):

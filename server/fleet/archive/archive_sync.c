@@ -18,7 +18,7 @@ EMBED_FILE(archive_sync_source, EMBEDDED_FILE)
 struct peer {
     struct text id;
     const ArchiveStatus *status;
-    bool is_live;
+    uint64_t age_ms; /* of that status */
     bool has_page;
 };
 
@@ -74,17 +74,34 @@ static struct text write_status(const struct archive_sync *sync, struct arena *a
 static void read_peers(struct turn *turn, const redisReply *reply)
 {
     turn->leader = arena_copy(&turn->arena, reply_text(reply_at(reply, 0)));
-    for (size_t i = 2; i < reply->elements; i++) {
+    for (size_t i = 3; i < reply->elements; i++) {
         const redisReply *entry = reply->element[i];
         const char *problem;
         struct peer peer = {arena_copy(&turn->arena, reply_text(reply_at(entry, 0))),
                             message_decode(&turn->arena, &DESCRIPTOR_OF(archive_status),
                                            reply_text(reply_at(entry, 1)), &problem),
-                            (uint64_t)reply_at(entry, 2)->integer < LIVE_MS,
-                            reply_at(entry, 3)->integer};
+                            (uint64_t)reply_at(entry, 2)->integer, reply_at(entry, 3)->integer};
         if (peer.status)
             *ARENA_PUSH(&turn->arena, turn->peers, turn->peer_count) = peer;
     }
+}
+
+/* A leader that has not heard from the last one would give that one's events new ids. */
+static void await_statuses(const struct turn *turn, bool had_status)
+{
+    struct archive_sync *sync = turn->sync;
+    uint64_t now_ns = uv_hrtime(), era_ms = sync->fleet->partitions[HOME_LANE].era_ms,
+             connected_at_ns = valkey_connected_at_ns(sync->valkey.client, HOME_LANE);
+    if (!had_status || era_ms != sync->era_ms || connected_at_ns != sync->connected_at_ns)
+        sync->doubted_ns = now_ns;
+    sync->era_ms = era_ms;
+    sync->connected_at_ns = connected_at_ns;
+    uint64_t waited_ms = (now_ns - sync->doubted_ns) / NS_PER_MS;
+    size_t heard_count = 1;
+    for (size_t i = 0; i < turn->peer_count; i++)
+        heard_count += turn->peers[i].age_ms < waited_ms;
+    if (heard_count >= sync->fleet->replica_count || waited_ms >= LIVE_MS)
+        sync->doubted_ns = 0;
 }
 
 static int take_page(struct turn *turn, struct text bytes)
@@ -125,7 +142,7 @@ static struct archive_standing compare(struct turn *turn)
          has_live_peer = false;
     /* A replica that Valkey has forgotten may still owe. */
     struct archive_standing standing = {
-        .is_leader = leads,
+        .is_leader = leads && !sync->doubted_ns,
         .paid_until_ms =
             turn->peer_count + 1 < sync->fleet->replica_count ? 0 : sync->paid_until_ms};
     for (const struct peer *peer = turn->peers; peer && peer < turn->peers + turn->peer_count;
@@ -134,7 +151,7 @@ static struct archive_standing compare(struct turn *turn)
         delivered_id =
             MAX(delivered_id, peer->status->index ? peer->status->index->delivered_id : 0);
         bool is_leader = text_equal(peer->id, turn->leader);
-        if (!peer->is_live || !(leads || is_leader))
+        if (peer->age_ms >= LIVE_MS || !(leads || is_leader))
             continue;
         bool is_behind = send_page(turn, peer),
              is_ahead = archive_index_lacks(turn->index, peer->status->index, &(uint64_t){0});
@@ -206,6 +223,7 @@ static struct archive_standing exchange(struct archive_peers *peers, struct arch
     if (reply) {
         struct text page = reply_text(reply_at(reply, 1));
         read_peers(&turn, reply);
+        await_statuses(&turn, reply_at(reply, 2)->integer);
         standing.error = page.size ? take_page(&turn, page) : 0;
         if (!standing.error) {
             standing = compare(&turn);

@@ -1,7 +1,8 @@
 /* Keeps the replicas' archives alike. Each posts its index in Valkey, and sends a page of what it
  * has to another that lacks it: the leader to all, and the others to the leader. Valkey holds one
- * page for each replica at most, so a long history costs it no memory, and its loss costs nothing.
- */
+ * page for each replica at most, so a long history costs it no memory.
+ *
+ * If Valkey may have lost the statuses, nobody leads until each replica has posted again. */
 #pragma once
 
 #include "archive/archiver.h"
@@ -15,6 +16,9 @@ struct archive_sync {
     struct blocking valkey;
     uint64_t paid_until_ms;
     uint64_t next_forgetting_ns;
+    uint64_t era_ms;
+    uint64_t doubted_ns; /* since then, Valkey has lost no status; 0 once all have posted again */
+    uint64_t connected_at_ns;
 };
 
 /* It may not move after this. */
