@@ -212,6 +212,28 @@ def test_usage_that_is_put_back_after_a_new_anchor_ended_its_window_makes_a_supp
         await_reports([other])
 
 
+def test_a_charge_that_valkey_showed_another_replica_but_lost_with_its_reply_counts_once(
+    serve, stack, tmp_path
+):
+    valkey = Valkey(stack, tmp_path).start()
+    relay = Relay(stack, valkey.port)
+    fleet = sender, witness = serve(BILLING, "--valkey", relay.url), serve(BILLING, "--valkey", valkey.url)
+    grant(sender, 1000, "first")
+    charge(sender, 10)
+    await_books(fleet, 10)
+    relay.rewrite = lambda reply: b"" if reply == b"*1\r\n$1\r\n+\r\n" else reply
+    assert spend(sender, "pays", 100)["degraded"]
+    with sender.paused():
+        assert balance(witness) == 890
+        assert witness.admin("GetUsage", caller={"org": "pays"}, limit="tokens")["budgets"][0]["used"] == 110
+        restart(valkey)
+        relay.rewrite = lambda reply: reply
+    eventually(lambda: "has lost writes" in sender.log)
+    await_reports(fleet)
+    time.sleep(1)  # for what it gives back
+    await_books(fleet, 110)
+
+
 NOTIFYING = "limits: {api: {rate: 10/month, notify: [10%]}}"
 
 

@@ -80,11 +80,35 @@ static void take_reading(struct commit *commit, const redisReply *reply, char *l
     }
 }
 
+static bool writes_ledger(const struct entry *entry)
+{
+    return label_is_in_ledger(&entry->cell.label) && entry->is_changed && entry->made.bytes.size;
+}
+
+/* Valkey may have run a commit, shown its values to another replica, and then lost it with its
+ * reply. That replica has put them back, so its calls must not be charged a second time. */
+static void take_survivors(struct commit *commit, const redisReply *reply)
+{
+    struct arena *arena = &commit->batch->arena;
+    for (size_t i = 0, at = 1; i < commit->count && at < reply->elements; i++) {
+        struct entry *entry = commit->entries[i];
+        struct value_head head;
+        struct state value;
+        if (writes_ledger(entry))
+            entry->is_written =
+                value_read_head(reply_text(reply->element[at++]), &head) &&
+                head.version >= FIRST_VERSION && value_assemble(arena, &head, TEXT(""), &value) &&
+                lineage_ends_era_with(arena, entry->cell.label.class, value, entry->made);
+    }
+}
+
 static void take_outcomes(struct commit *commit, const redisReply *reply, char *letters)
 {
     struct text rest = reply_text(reply_at(reply, 0));
     if (text_is(rest, "?"))
         note_doubt(commit);
+    if (!rest.size)
+        take_survivors(commit, reply);
     if (!text_take_prefix(&rest, "+"))
         return;
     memset(letters, 'd', commit->group_count);
@@ -187,12 +211,11 @@ static void plan_entry(struct buffer *plan, struct buffer *pages, const struct e
 }
 
 /* Adds the keys, and gives the plan that goes with them. The partition's own hash comes first. */
-static struct text add_hashes(struct commit *commit, bool is_inquiry)
+static struct text add_hashes(struct commit *commit)
 {
     struct request *request = &commit->request;
     size_t counts[HASH_COUNT] = {0};
-    if (!is_inquiry)
-        sort_by_hash(commit, counts);
+    sort_by_hash(commit, counts);
     size_t key_count = 0;
     for (unsigned hash = 0; hash < HASH_COUNT; hash++)
         key_count += counts[hash] || hash == commit->hash;
@@ -212,7 +235,25 @@ static struct text add_hashes(struct commit *commit, bool is_inquiry)
         buffer_add_integer(&plan, pages.size, COUNT_BYTES);
         buffer_add(&plan, buffer_text(&pages));
     }
-    return is_inquiry ? TEXT("") : buffer_text(&plan);
+    return buffer_text(&plan);
+}
+
+static void add_inquiry(struct commit *commit, struct text head)
+{
+    struct request *request = &commit->request;
+    size_t key_count = 1;
+    for (size_t i = 0; i < commit->count; i++)
+        key_count += writes_ledger(commit->entries[i]);
+    request_add_number(request, key_count);
+    request_add_hash(request, commit->hash);
+    for (size_t i = 0; i < commit->count; i++)
+        if (writes_ledger(commit->entries[i]))
+            request_add_hash(request, value_hash(&commit->entries[i]->cell));
+    request_add(request, head);
+    request_add(request, TEXT(""));
+    for (size_t i = 0; i < commit->count; i++)
+        if (writes_ledger(commit->entries[i]))
+            request_add(request, commit->entries[i]->name);
 }
 
 static void write_script_call(struct commit *commit, bool is_inquiry, uint64_t ticket)
@@ -232,7 +273,11 @@ static void write_script_call(struct commit *commit, bool is_inquiry, uint64_t t
 
     request->script = &committer->script;
     request->own_error = "OOM";
-    struct text plan = add_hashes(commit, is_inquiry);
+    if (is_inquiry) {
+        add_inquiry(commit, buffer_text(&head));
+        return;
+    }
+    struct text plan = add_hashes(commit);
     request_add(request, buffer_text(&head));
     request_add(request, plan);
 }
@@ -352,8 +397,7 @@ void commits_send(struct committer *committer, struct batch *batch, uint64_t tic
             if (!*commit)
                 *commit = add_commit(committer, batch, hash, is_read);
             add_to(*commit, entry);
-            if (label_is_in_ledger(&entry->cell.label) && entry->is_changed &&
-                entry->made.bytes.size && !is_read)
+            if (writes_ledger(entry) && !is_read)
                 entry->made = lineage_extend(
                     &batch->arena, entry->cell.label.class, entry->known, entry->made,
                     committer->fleet->partitions[partition].era_ms, batch->now);
@@ -367,12 +411,26 @@ void commits_send(struct committer *committer, struct batch *batch, uint64_t tic
     valkey_flush(committer->client);
 }
 
+/* What has become of balances and totals shows only once the replicas have put theirs back. */
+static bool can_inquire(const struct commit *commit)
+{
+    const struct committer *committer = commit->committer;
+    if (!valkey_is_reachable(committer->client, commit->request.lane))
+        return false;
+    if (!committer->fleet->replica_id ||
+        fleet_is_verified(committer->fleet, committer->client, commit->partition))
+        return true;
+    for (size_t i = 0; i < commit->count; i++)
+        if (writes_ledger(commit->entries[i]))
+            return false;
+    return true;
+}
+
 uint64_t commits_inquire(struct committer *committer, struct batch *batch)
 {
     uint64_t partitions = 0;
     for (struct commit *commit = batch->commits; commit; commit = commit->next) {
-        if (commit->status == COMMIT_LOST &&
-            valkey_is_reachable(committer->client, commit->request.lane)) {
+        if (commit->status == COMMIT_LOST && can_inquire(commit)) {
             send_commit(commit, true, 0);
             valkey_flush(committer->client);
         }

@@ -15,8 +15,8 @@
 --
 -- Returns '+' and each group that is not done, with a letter (s: stale, h: held, b: blocked by a turn);
 -- then the place in the plan, and the value, of each field that is newer than expected. With no plan, it
--- returns the first of these for a commit whose reply was lost; or '', and then bars that commit. It
--- returns '?', and does nothing, if Valkey has lost the beacon.
+-- returns the first of these for a commit whose reply was lost; or '', and then bars that commit, and adds
+-- the value of each further ARGV in the further KEYS. It returns '?', and does nothing, if Valkey has lost the beacon.
 local call, sub, take = redis.call, string.sub, struct.unpack
 local me, stamp, ticket, replica, least_beacon, modes_at = take('<c8c14dc8d', ARGV[1])
 local modes, plan = sub(ARGV[1], modes_at), ARGV[2]
@@ -24,11 +24,14 @@ local TURN, TURN_MS, NOBODY, PAGE = '<dc8dc8dd', 100, '--------', '<I2c14c52'
 local MOST_WORDS = 2000 -- unpack() has a limit
 
 local own = call('HMGET', KEYS[1], me, replica)
-if own[1] and sub(own[1], 1, 8) == sub(stamp, 1, 8) then return {sub(own[1], #stamp + 1)} end
+local outcome = own[1] and sub(own[1], 1, 8) == sub(stamp, 1, 8) and sub(own[1], #stamp + 1)
+if outcome and (outcome ~= '' or plan ~= '') then return {outcome} end
 if plan == '' then
   call('HDEL', KEYS[1], '') -- after this, a full Valkey lets the script write
   call('HSET', KEYS[1], me, stamp)
-  return {''}
+  local reply = {''}
+  for i = 2, #KEYS do reply[i] = call('HGET', KEYS[i], ARGV[i + 1]) or '' end
+  return reply
 end
 if least_beacon > 0 and (not own[2] or take('<d', own[2]) < least_beacon) then return {'?'} end
 

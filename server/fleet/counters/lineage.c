@@ -151,6 +151,25 @@ bool lineage_continues(struct state value, struct state other)
             text_equal(later.earlier, first.earlier));
 }
 
+/* On a hot value, two rivals may have tried the same version, so the amounts are compared too. */
+bool lineage_ends_era_with(struct arena *arena, enum counter_class class, struct state value,
+                           struct state made)
+{
+    struct lineage found = read_lineage(arena, class, value),
+                   own = read_lineage(arena, class, made);
+    const struct era *wanted = &own.eras[own.count - 1];
+    for (size_t i = 0; i < found.count; i++) {
+        if (found.eras[i].begun_ms != wanted->begun_ms ||
+            found.eras[i].last_version != wanted->last_version)
+            continue;
+        struct buffer theirs = {.arena = arena}, ours = theirs;
+        spending_write(&theirs, found.eras[i].spending);
+        spending_write(&ours, wanted->spending);
+        return text_equal(buffer_text(&theirs), buffer_text(&ours));
+    }
+    return false;
+}
+
 /* So that their eras can be compared. False if that hides whether `present` has all of `own`. */
 static bool sum_up_alike(struct arena *arena, struct lineage *present, struct lineage *own)
 {

@@ -18,6 +18,10 @@ struct state lineage_extend(struct arena *arena, enum counter_class class, struc
 /* Whether it is plain that `value` has all of `other`. It takes no memory. */
 bool lineage_continues(struct state value, struct state other);
 
+/* Whether the write that made `made` is the last of its era in `value`. */
+bool lineage_ends_era_with(struct arena *arena, enum counter_class class, struct state value,
+                           struct state made);
+
 struct joined {
     struct state value;
     bool has_news;   /* for `present` */

@@ -11,6 +11,7 @@
 #include <stdlib.h>
 
 #define LATE_REPLY_WAIT_NS (100ULL * NS_PER_MS)
+#define INQUIRY_POLL_MS 20
 /* For a replica's own threads, and for the links to a small cluster. */
 #define TASK_DESCRIPTORS 88
 #define LINKS_PER_SESSION 8
@@ -67,7 +68,11 @@ static void pump(struct fleet_session *session)
     }
     session->arrived_ns = 0;
     if (wake_ns == UINT64_MAX) {
-        uv_timer_stop(&session->timer);
+        /* Nothing else would wake it once it may ask after a commit whose reply was lost. */
+        if (LIST_EMPTY(&session->dispatcher.in_flight))
+            uv_timer_stop(&session->timer);
+        else
+            uv_timer_start(&session->timer, on_timer, INQUIRY_POLL_MS, INQUIRY_POLL_MS);
         return;
     }
     uv_update_time(session->loop.loop);
