@@ -160,6 +160,25 @@ def test_the_books_add_up_after_any_order_of_snapshots_losses_and_returns(serve,
     await_books([each.start() for each in fleet], used)
 
 
+@pytest.mark.parametrize("losses, restored", [(7, 900), (10, 0)])
+def test_after_many_losses_a_late_replica_adds_its_charges_or_says_that_it_cannot(
+    serve, stack, tmp_path, losses, restored
+):
+    valkey = Valkey(stack, tmp_path).start()
+    fleet = late, other = start_billing(serve, valkey)
+    charge(late, 5)
+    await_books(fleet, 25)
+    other.stop()
+    charge(late, 900)
+    late.stop()
+    for _ in range(losses):
+        restart(valkey)
+        charge(other.start(), 1)
+        other.stop()
+    await_books([other.start(), late.start()], 25 + losses + restored)
+    assert ("stay uncounted" in late.log) == (not restored)
+
+
 def test_a_late_replica_adds_its_charges_to_a_balance_that_is_under_load(serve, stack, tmp_path):
     valkey = Valkey(stack, tmp_path).start()
     fleet = late, other = start_billing(serve, valkey)

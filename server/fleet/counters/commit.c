@@ -82,7 +82,7 @@ static void take_reading(struct commit *commit, const redisReply *reply, char *l
 
 static bool writes_ledger(const struct entry *entry)
 {
-    return label_is_in_ledger(&entry->cell.label) && entry->is_changed && entry->made.bytes.size;
+    return label_has_lineage(&entry->cell.label) && entry->is_changed && entry->made.bytes.size;
 }
 
 /* Valkey may have run a commit, shown its values to another replica, and then lost it with its

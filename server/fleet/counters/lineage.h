@@ -11,6 +11,15 @@
 #include "limit/algorithm.h"
 #include "store/counter.h"
 
+/* In place of a limit's tag: the value is kept with the balances, but is none. Its newest wins. */
+#define COMPANION_TAG 1
+
+static inline bool label_has_lineage(const struct label *label)
+{
+    return label_is_in_ledger(label) &&
+           (label->class == COUNTER_TOTALS || label->limit != COMPANION_TAG);
+}
+
 /* `made`, a write on top of `known` in that era, with its lineage. */
 struct state lineage_extend(struct arena *arena, enum counter_class class, struct state known,
                             struct state made, uint64_t era_ms, struct instant now);

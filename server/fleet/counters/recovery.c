@@ -84,7 +84,7 @@ static void add_if_newer(void *context, const struct counter_key *key, const str
         batch = new_batch(restoring->recovery);
         LIST_INSERT_HEAD(&restoring->batches, batch, link);
     }
-    if (label_is_in_ledger(label))
+    if (label_has_lineage(label))
         restoration_add(batch, key, label, value);
     else
         batch_add_known(batch, key, label, value);

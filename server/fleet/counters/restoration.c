@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "decide/recording.h"
-#include "fleet/counters/lineage.h"
 #include "fleet/counters/value.h"
 
 struct restoration {

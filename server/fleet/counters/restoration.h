@@ -5,6 +5,7 @@
 #pragma once
 
 #include "fleet/counters/batch.h"
+#include "fleet/counters/lineage.h"
 
 /* The batch needs its `least_version`. */
 void restoration_add(struct batch *batch, const struct counter_key *key, const struct label *label,

@@ -197,7 +197,7 @@ static bool can_remember_more(const struct usage *usage, const struct label *lab
 static struct state keep_charges(struct arena *arena, const struct fleet *fleet,
                                  const struct cell *cell, struct state value, struct state old)
 {
-    if (!label_is_in_ledger(&cell->label) || lineage_continues(value, old) ||
+    if (!label_has_lineage(&cell->label) || lineage_continues(value, old) ||
         value_version(value) < FIRST_VERSION)
         return value;
     struct joined joined =
