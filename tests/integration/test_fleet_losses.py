@@ -99,7 +99,7 @@ def test_budgets_that_a_snapshot_lacks_are_put_back_before_any_replica_decides(s
 
 
 @pytest.mark.parametrize(
-    "kind, absence, is_saved, losses",
+    ("kind", "absence", "is_saved", "losses"),
     [
         (Valkey, "stopped", True, 1),
         (Valkey, "paused", True, 2),
@@ -160,7 +160,7 @@ def test_the_books_add_up_after_any_order_of_snapshots_losses_and_returns(serve,
     await_books([each.start() for each in fleet], used)
 
 
-@pytest.mark.parametrize("losses, restored", [(7, 900), (10, 0)])
+@pytest.mark.parametrize(("losses", "restored"), [(7, 900), (10, 0)])
 def test_after_many_losses_a_late_replica_adds_its_charges_or_says_that_it_cannot(
     serve, stack, tmp_path, losses, restored
 ):

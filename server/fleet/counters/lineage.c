@@ -5,6 +5,8 @@
 #include "fleet/counters/spending.h"
 #include "fleet/counters/value.h"
 
+#include <assert.h>
+
 /* Older eras are summed up as one, so that a value stays small. */
 #define ERAS_KEPT 8
 #define ERA_KEPT_MS (7 * DAY_MS)
@@ -65,6 +67,7 @@ static struct lineage read_lineage(struct arena *arena, enum counter_class class
 
 static struct text write_lineage(struct arena *arena, const struct lineage *lineage)
 {
+    assert(lineage->eras);
     const struct era *last = &lineage->eras[lineage->count - 1];
     struct buffer earlier = {.arena = arena}, out = earlier;
     buffer_add_char(&earlier, (char)lineage->is_summed);
@@ -157,6 +160,7 @@ bool lineage_ends_era_with(struct arena *arena, enum counter_class class, struct
 {
     struct lineage found = read_lineage(arena, class, value),
                    own = read_lineage(arena, class, made);
+    assert(own.eras);
     const struct era *wanted = &own.eras[own.count - 1];
     for (size_t i = 0; i < found.count; i++) {
         if (found.eras[i].begun_ms != wanted->begun_ms ||
@@ -173,6 +177,7 @@ bool lineage_ends_era_with(struct arena *arena, enum counter_class class, struct
 /* So that their eras can be compared. False if that hides whether `present` has all of `own`. */
 static bool sum_up_alike(struct arena *arena, struct lineage *present, struct lineage *own)
 {
+    assert(own->eras);
     if (own->is_summed && !(present->is_summed && present->eras->begun_ms > own->eras->begun_ms)) {
         sum_up(arena, present, own->eras->begun_ms);
     } else if (present->is_summed) {
