@@ -224,9 +224,13 @@ def test_callers_events_never_displace_those_of_admins(serve):
 
 def test_a_flood_of_events_stays_bounded_and_a_threshold_is_told_afterwards(serve):
     policy = """limits:
-      noisy: {rate: 100/month, costs: {/v1/items/**: 100}, routes: [/v1/items/**], notify: [%s]}
-      quiet: {rate: 10/month, routes: [/quiet], notify: 50%%}
-    """ % ", ".join(f"{percent}%" for percent in range(10, 101, 10))
+      noisy:
+        rate: 100/month
+        costs: {/v1/items/**: 100}
+        routes: [/v1/items/**]
+        notify: [10%, 20%, 30%, 40%, 50%, 60%, 70%, 80%, 90%, 100%]
+      quiet: {rate: 10/month, routes: [/quiet], notify: 50%}
+    """
     server = serve(policy, "--max-memory", "16MiB", "--events-disk", "4MiB", build=RELEASE)
     with ThreadPoolExecutor() as pool:
         flood, most_bytes = pool.submit(server.load, "batch", 500, 50_000), 0

@@ -1,7 +1,7 @@
 #include "fleet/counters/mark.h"
 
 #include "base/bytes.h"
-#include "fleet/counters/restoration.h"
+#include "fleet/counters/lineage.h"
 #include "fleet/counters/value.h"
 
 struct cell mark_cell(const struct fleet *fleet, const struct counter_key *key)
@@ -10,7 +10,7 @@ struct cell mark_cell(const struct fleet *fleet, const struct counter_key *key)
     memcpy(subject + sizeof "mark", key, sizeof *key);
     put_integer(subject + sizeof "mark" + sizeof *key, fleet->replica_id, sizeof fleet->replica_id);
     struct cell cell = {store_key(&fleet->store, (struct text){subject, sizeof subject}),
-                        .label = {COUNTER_BALANCE, .limit = COMPANION_TAG}};
+                        .label = {COUNTER_BALANCE, .limit = MARK_TAG}};
     /* In one lane, both are written or neither. */
     cell.key.bytes[0] = key->bytes[0];
     return cell;
