@@ -145,6 +145,14 @@ static struct total *add_late(struct totals *totals, struct span window, uint64_
     return add(totals, window, opened_ms);
 }
 
+static void add_amounts(struct total *sum, const struct total *more, int sign)
+{
+    amount_add(&sum->used, more->used, sign);
+    amount_add(&sum->prepaid, more->prepaid, sign);
+    amount_add(&sum->beyond, more->beyond, sign);
+    amount_add(&sum->open_receipts, more->open_receipts, sign);
+}
+
 void totals_restore(struct totals *totals, const struct total *lost)
 {
     struct total *total = find_unended(totals, lost->window.start_ms);
@@ -154,10 +162,7 @@ void totals_restore(struct totals *totals, const struct total *lost)
         total->is_unlimited = lost->is_unlimited;
         total->unrecorded = lost->unrecorded;
     }
-    total->used += lost->used;
-    total->prepaid += lost->prepaid;
-    total->beyond += lost->beyond;
-    total->open_receipts += lost->open_receipts;
+    add_amounts(total, lost, 1);
     total->open_until_ms = MAX(total->open_until_ms, lost->open_until_ms);
     /* The anchor that ended the one before it may have been lost too. */
     for (struct total *earlier = totals->items; earlier < total; earlier++)
@@ -182,10 +187,8 @@ static void merge_total(struct totals *totals, const struct total *old, const st
     /* If its own has ended, a late charge gets a further one for the same window. */
     if (!total)
         total = add_late(totals, known->window, is_first ? known->opened_ms : wall_ms);
-    total->used += fresh->used - old->used;
-    total->prepaid += fresh->prepaid - old->prepaid;
-    total->beyond += fresh->beyond - old->beyond;
-    total->open_receipts += fresh->open_receipts - old->open_receipts;
+    add_amounts(total, fresh, 1);
+    add_amounts(total, old, -1);
     total->open_until_ms = MAX(total->open_until_ms, known->open_until_ms);
     if (total->is_new || fresh->used > old->used) {
         total->included = known->included;

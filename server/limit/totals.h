@@ -46,6 +46,12 @@ const struct total *totals_find(const struct totals *totals, uint64_t start_ms, 
  * one like `lost`. */
 void totals_restore(struct totals *totals, const struct total *lost);
 
+/* Unsigned, since stored bytes may hold any number. */
+static inline void amount_add(int64_t *sum, int64_t amount, int sign)
+{
+    *sum = (int64_t)((uint64_t)*sum + (uint64_t)amount * (uint64_t)sign);
+}
+
 /* Whether no call can change it any more. */
 static inline bool total_is_over(const struct total *total, uint64_t wall_ms)
 {

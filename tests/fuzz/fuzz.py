@@ -138,6 +138,12 @@ SEEDS = {
         struct.pack("<d", 5) + (1798761660000).to_bytes(6, "little") + bytes(9) + b"x" * 200
     ],
     "backlog": lambda: [bytes([kind]) + b"\x03" * 60 for kind in range(8)],
+    "lineage": lambda: [
+        b"\x01\x05\x03\x09\x01\x02"
+        + b"\x14\x07\x09\x0a\x00\x05\x02\x01\x00\x00\x02\x00\x00\x00\x01\x00\x00\x04\x00\x00\x00\x03\x03\x01\x02"
+        + rest
+        for rest in (b"", b"\x00")
+    ],
     "client": client_seeds,
     "journal": journal_seeds,
     "ring": lambda: [b"\x38\x0f\x01\x00\x10\x07"],

@@ -49,7 +49,8 @@ int LLVMFuzzerInitialize(const int *argc, char ***argv)
         {"http", fuzz_http},           {"headers", fuzz_headers},
         {"journal", fuzz_journal},     {"ring", fuzz_ring},
         {"receipt", fuzz_receipt},     {"valkey_value", fuzz_valkey_value},
-        {"backlog", fuzz_backlog},     {"access_log", fuzz_trace},
+        {"backlog", fuzz_backlog},     {"lineage", fuzz_lineage},
+        {"access_log", fuzz_trace},
     };
     for (size_t i = 0; i < COUNT_OF(targets); i++)
         if (text_is(text_of(getenv("RATION_FUZZ")), targets[i].name))

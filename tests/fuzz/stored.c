@@ -3,6 +3,7 @@
 
 #include "decide/receipt.h"
 #include "fleet/counters/backlog.h"
+#include "fleet/counters/lineage.h"
 #include "fleet/counters/value.h"
 #include "store/record.h"
 
@@ -82,8 +83,8 @@ void fuzz_valkey_value(struct arena *arena, struct text input)
 {
     struct value_head head;
     struct state value;
-    if (!value_read_head(input, &head) || !input.size ||
-        !value_assemble(arena, &head, TEXT(""), &value) || !value.bytes.size)
+    if (!value_read_head(input, &head) || head.version == NO_VERSION ||
+        !value_assemble(arena, &head, TEXT(""), &value))
         return;
     CHECK(value_version(value) == head.version &&
           value_open(value, NOW_MS).bytes.size <= head.tail.size);
@@ -107,4 +108,23 @@ void fuzz_backlog(struct arena *arena, struct text input)
     struct edit edit = backlog_write(arena, &backlog, now, now);
     CHECK(!edit.tail.size ||
           (backlog_read(arena, edit.tail, &again) && backlog_owed(arena, &again, now) == owed));
+}
+
+/* Two values, each as a sized lineage and a sized cell. */
+void fuzz_lineage(struct arena *arena, struct text input)
+{
+    const struct instant now = {NOW_MS, NOW_MS};
+    enum counter_class class = input.size % 2 ? COUNTER_TOTALS : COUNTER_BALANCE;
+    struct state values[2];
+    for (size_t i = 0; i < COUNT_OF(values); i++) {
+        struct text lineage, cell;
+        if (!take_sized(&input, &lineage) || !take_sized(&input, &cell))
+            return;
+        values[i] = value_make_with_lineage(arena, FIRST_VERSION + (double)i, lineage,
+                                            (struct state){cell, LAST_EXPIRY_MS}, LAST_EXPIRY_MS);
+    }
+    CHECK(lineage_continues(values[0], values[0]));
+    struct state joined = lineage_join(arena, class, values[0], values[1], NOW_MS, now).value;
+    CHECK(value_version(lineage_extend(arena, class, joined, values[1], NOW_MS, now)) ==
+          value_version(values[1]));
 }

@@ -23,4 +23,4 @@ typedef void fuzz_target(struct arena *arena, struct text input);
 fuzz_target fuzz_policy, fuzz_ratelimit, fuzz_rate, fuzz_route, fuzz_zone, fuzz_trace, fuzz_import,
     fuzz_secrets, fuzz_variables;
 fuzz_target fuzz_address, fuzz_json, fuzz_grpc, fuzz_http, fuzz_headers;
-fuzz_target fuzz_journal, fuzz_ring, fuzz_receipt, fuzz_valkey_value, fuzz_backlog;
+fuzz_target fuzz_journal, fuzz_ring, fuzz_receipt, fuzz_valkey_value, fuzz_backlog, fuzz_lineage;

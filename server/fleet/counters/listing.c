@@ -72,7 +72,7 @@ const char *listing_scan(struct listing *listing, struct blocking *valkey, uint6
     return NULL;
 }
 
-/* The ledger's other values are totals, which have an owner. */
+/* The ledger's other values, totals and marks, have a tag. */
 static void remember_balance(void *fleet, const struct counter_key *key,
                              const struct value_head *head, struct state value)
 {

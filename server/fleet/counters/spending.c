@@ -41,12 +41,10 @@ struct spent *spending_find(struct spending spending, const struct spent *wanted
     return find(spending, wanted, false);
 }
 
-/* Unsigned, since stored bytes may hold any number. */
 static void add_amounts(struct spent *sum, const struct spent *more, int sign)
 {
     for (size_t i = 0; i < SPENT_AMOUNTS; i++)
-        sum->amounts[i] =
-            (int64_t)((uint64_t)sum->amounts[i] + (uint64_t)more->amounts[i] * (uint64_t)sign);
+        amount_add(&sum->amounts[i], more->amounts[i], sign);
 }
 
 void spending_add(struct arena *arena, struct spending *sum, struct spending more, int sign)
