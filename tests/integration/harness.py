@@ -134,8 +134,9 @@ def send(connection, method, path, body=None, headers=()):
     return Reply(response.status, response.headers, response.read())
 
 
-def request(port, method, path, body=None, headers=(), tls=None, source="127.0.0.1"):
-    options = {"timeout": PATIENCE_SECONDS, "source_address": (source, 0)}
+def request(port, method, path, body=None, headers=(), tls=None, source=None):
+    # A socket that is bound first cannot take a port that another has lately closed, and those run out.
+    options = {"timeout": PATIENCE_SECONDS, "source_address": source and (source, 0)}
     if tls:
         connection = http.client.HTTPSConnection("127.0.0.1", port, context=tls, **options)
     else:

@@ -201,6 +201,17 @@ def test_a_late_replica_adds_its_charges_to_a_balance_that_is_under_load(serve, 
     await_books(fleet, 921 + count)
 
 
+def test_a_total_is_reported_though_its_row_was_lost_and_its_first_replica_is_away(serve, stack, tmp_path):
+    valkey = Valkey(stack, tmp_path).start()
+    first, other = start_billing(serve, valkey)
+    for each in first, other:
+        spend(each, "flat", 10, "Charge")
+    first.kill()
+    restart(valkey)
+    await_reports([other])
+    eventually(lambda: other.try_admin("ListUsage").status == 200 and totals(other)["flat"] == 20)
+
+
 @pytest.mark.parametrize("later_use", [0, 5])
 def test_usage_that_is_put_back_after_a_new_anchor_ended_its_window_makes_a_supplementary_row(
     serve, stack, tmp_path, later_use

@@ -5,6 +5,8 @@
 #include "decide/recording.h"
 #include "fleet/counters/value.h"
 
+#define NEW_FOR_MS (10 * MINUTE_MS)
+
 struct restoration {
     struct state own;
     bool has_forked;
@@ -31,6 +33,14 @@ static void announce(struct batch *batch, struct entry *entry)
     }
 }
 
+/* Its row may have been lost on the way to the archive, and its sender be away. */
+static bool has_new_total(struct batch *batch, struct state value)
+{
+    struct totals totals = totals_read(&batch->arena, value_open(value, 0));
+    return totals.count &&
+           totals.items[totals.count - 1].opened_ms + NEW_FOR_MS > batch->now.wall_ms;
+}
+
 static void plan(struct batch *batch, const struct cell *cell, struct state own,
                  struct state present)
 {
@@ -49,7 +59,7 @@ static void plan(struct batch *batch, const struct cell *cell, struct state own,
                                         joined.has_forked,
                                         batch_add_swap(batch, cell, present, joined.value, NULL)};
     restoration->entry->restoration = restoration;
-    if (cell->label.class == COUNTER_TOTALS && present.bytes.size)
+    if (cell->label.class == COUNTER_TOTALS && (present.bytes.size || has_new_total(batch, own)))
         announce(batch, restoration->entry);
 }
 
