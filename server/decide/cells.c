@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "decide/balance.h"
 #include "decide/match.h"
+#include "store/usage.h"
 
 #define IPV4_BITS 96
 
@@ -79,10 +80,15 @@ struct label caller_label(const struct decision *decision)
     const uint64_t wider_mask = (1U << WIDER_OWNER_BITS) - 1;
     struct address_range network = network_of(caller, SHARING_OWNER),
                          wider = network_of(caller, SHARING_WIDER_OWNER);
+    /* Each /8 has a place of its own, so that no flood from elsewhere is ever taken for its. */
+    const uint64_t ipv4_places = 256;
+    uint64_t place = address_is_ipv4(&caller->ip)
+                         ? wider.first.bytes[IPV4_BITS / 8]
+                         : ipv4_places + hash_owner(store, ACCOUNT_KINDS, network_name(&wider)) %
+                                             (OWNER_BUCKETS - ipv4_places);
     return (struct label){
         COUNTER_NETWORKS_VALUE,
-        .owner = (hash_owner(store, ACCOUNT_KINDS, network_name(&network)) & ~wider_mask) |
-                 (hash_owner(store, ACCOUNT_KINDS, network_name(&wider)) & wider_mask)};
+        .owner = (hash_owner(store, ACCOUNT_KINDS, network_name(&network)) & ~wider_mask) | place};
 }
 
 static struct label label_of(const struct decision *decision, const struct limit *limit)
