@@ -78,15 +78,6 @@ bool network_start(struct network *network)
     return true;
 }
 
-/* The one with the most connections that have never made an authorised call, if any has one. */
-static struct worker *worker_to_shed(const struct network *network, struct worker *usual)
-{
-    for (size_t i = 0; i < network->worker_count; i++)
-        if (worker_unproven_count(network->workers[i]) > worker_unproven_count(usual))
-            usual = network->workers[i];
-    return usual;
-}
-
 /* In turn, since SO_REUSEPORT spreads a few long gRPC connections badly. False if there is no room
  * for more just now. */
 static bool deal_connections(struct network *network, const struct listener *listener)
@@ -101,10 +92,8 @@ static bool deal_connections(struct network *network, const struct listener *lis
             return errno == EAGAIN || errno == ECONNABORTED;
         size_t index = port == PORT_ADMIN ? network->thread_count
                                           : network->dealt[port]++ % network->thread_count;
-        if (open_count >= network->max_connections)
-            worker_deal(worker_to_shed(network, network->workers[index]),
-                        (struct arrival){.fd = -1});
-        worker_deal(network->workers[index], (struct arrival){fd, port});
+        worker_deal(network->workers[index],
+                    (struct arrival){fd, port, open_count >= network->max_connections});
     }
     return true;
 }
@@ -114,9 +103,8 @@ static void make_room(struct network *network)
 {
     poll(NULL, 0, 1);
     if (network->service->connection_count >= network->max_connections + OVERLAP_CONNECTIONS)
-        worker_deal(worker_to_shed(
-                        network, network->workers[network->next_to_shed++ % network->worker_count]),
-                    (struct arrival){.fd = -1});
+        worker_deal(network->workers[network->next_to_shed++ % network->worker_count],
+                    (struct arrival){.fd = -1, .must_make_room = true});
 }
 
 void network_accept_until(struct network *network, int fd)

@@ -15,9 +15,9 @@ void peers_init(struct peers *peers, struct engine *engine)
 static void move(struct peers *peers, struct peer *peer, struct peer_list *list)
 {
     if (peer->list == &peers->unproven)
-        peers->unproven_count--;
+        peers->engine->service->unproven_count--;
     if (list == &peers->unproven)
-        peers->unproven_count++;
+        peers->engine->service->unproven_count++;
     if (peer->list)
         TAILQ_REMOVE(peer->list, peer, link);
     if (list)
@@ -106,7 +106,8 @@ void peers_shed_idlest(struct peers *peers)
 {
     struct peer *victim =
         TAILQ_FIRST(TAILQ_EMPTY(&peers->unproven) ? &peers->proven : &peers->unproven);
-    if (!victim)
+    /* If another worker has a better one, it will be asked in its turn. */
+    if (!victim || (TAILQ_EMPTY(&peers->unproven) && peers->engine->service->unproven_count))
         return;
     log_warning(
         "out of file descriptors, so closed the idlest connection; raise the limit on open files");

@@ -22,7 +22,6 @@ struct peers {
     struct peer_list unproven;
     struct peer_list proven;
     size_t held_bytes;
-    _Atomic size_t unproven_count; /* for any thread */
 };
 
 void peers_init(struct peers *peers, struct engine *engine);

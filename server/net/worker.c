@@ -70,10 +70,10 @@ static void on_stop_tick(uv_timer_t *timer)
 
 static void adopt(struct worker *worker, const struct arrival *arrival)
 {
-    if (arrival->fd < 0) {
+    if (arrival->must_make_room)
         peers_shed_idlest(&worker->peers);
+    if (arrival->fd < 0)
         return;
-    }
     worker->engine.service->connection_count--; /* from here on it counts as a peer */
     engine_lease(&worker->engine);              /* for the identity */
     if (arrival->port == PORT_GRPC)
@@ -148,11 +148,6 @@ void worker_deal(struct worker *worker, struct arrival arrival)
     buffer_add_bytes(&worker->arrivals, &arrival, sizeof arrival);
     pthread_mutex_unlock(&worker->lock);
     uv_async_send(&worker->wake);
-}
-
-size_t worker_unproven_count(const struct worker *worker)
-{
-    return worker->peers.unproven_count;
 }
 
 void worker_begin_stop(struct worker *worker)

@@ -12,8 +12,9 @@ enum port {
 };
 
 struct arrival {
-    int fd; /* -1 to have it close a connection instead */
+    int fd; /* -1 only to make room */
     enum port port;
+    bool must_make_room;
 };
 
 struct worker;
@@ -25,8 +26,6 @@ struct worker *worker_start(struct service *service, _Atomic(struct tls_identity
 /* The rest is for other threads. */
 
 void worker_deal(struct worker *worker, struct arrival arrival);
-/* How many of its connections have never made an authorised call. */
-size_t worker_unproven_count(const struct worker *worker);
 
 /* It finishes what is in flight, for a few seconds at most. */
 void worker_begin_stop(struct worker *worker);

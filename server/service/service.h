@@ -35,6 +35,7 @@ struct service {
     uint64_t started_at_ms;
     atomic_bool is_stopping;
     _Atomic size_t connection_count;
+    _Atomic size_t unproven_count; /* of those, the ones that have made no authorised call */
     /* Complete before the first request. */
     struct engine **engines;
     size_t engine_count;

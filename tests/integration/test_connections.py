@@ -79,6 +79,7 @@ def test_clients_that_never_read_or_never_finish_are_cut_off(serve, stack):
         for _ in range(1000):
             deaf.write(deaf.open(LIMITER + "ConsumeBatch"), batch)
             deaf.flush()
+            server.post("Consume", {"holder": "b"})  # in step, or a replica would refuse most, at no cost
         eventually(lambda: server.metrics()["connections_shed_total"])
     for _ in range(80):
         with suppress(ConnectionError):
