@@ -12,20 +12,15 @@ const Settlement *deferral_take(struct arena *arena, struct text *rest)
                : NULL;
 }
 
-static bool closes(const Settlement *request)
-{
-    return !request->keep_open && !request->release;
-}
-
 static bool covers(const Settlement *later, const Settlement *earlier)
 {
     for (size_t i = 0; i < earlier->n_cost; i++) {
         const uint64_t *total =
             costs_find(later->cost, later->n_cost, from_wire(earlier->cost[i]->key));
-        if (!total || (*total < earlier->cost[i]->value && !closes(later)))
+        if (!total || (*total < earlier->cost[i]->value && !settlement_closes(later)))
             return false;
     }
-    return closes(later) || later->release == earlier->release;
+    return settlement_closes(later) || later->release == earlier->release;
 }
 
 struct text deferral_add(struct arena *arena, struct text deferred, const Settlement *request)
@@ -38,7 +33,7 @@ struct text deferral_add(struct arena *arena, struct text deferred, const Settle
         buffer_add_sized(&out, message_bytes(arena, earlier));
         count++;
     }
-    if (count >= MAX_DEFERRED_SETTLES && !closes(request))
+    if (count >= MAX_DEFERRED_SETTLES && !settlement_closes(request))
         return TEXT("");
     Settlement own = *request;
     own.receipt = to_wire(TEXT(""));

@@ -184,7 +184,7 @@ static void update_receipt(struct settlement *settlement, struct receipt *receip
 {
     const Settlement *request = settlement->request;
     struct cell *cell = settlement->transaction.cells;
-    bool closes = !request->keep_open && !request->release;
+    bool closes = settlement_closes(request);
     if (closes || (request->release && !release(settlement->policy, receipt)))
         receipt->label = (struct label){.class = COUNTER_CLOSED_RECEIPT};
     cell->label = receipt->label;

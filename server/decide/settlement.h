@@ -37,6 +37,11 @@ struct settlement {
     struct settlement *next; /* among those that are to run again */
 };
 
+static inline bool settlement_closes(const Settlement *request)
+{
+    return !request->keep_open && !request->release;
+}
+
 /* Calls `done`, at once or once the store has run it. */
 void settlement_start(struct settlement *settlement);
 
